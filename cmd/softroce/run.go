@@ -1,0 +1,124 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	softroce "github.com/ibex-rdma/ibex/soft-roce"
+)
+
+var errTimedOut = errors.New("timed out")
+
+// An interruptedError reports a signal that came before there was a command to take it.
+type interruptedError struct{ signal syscall.Signal }
+
+func (e *interruptedError) Error() string {
+	return fmt.Sprintf("%v before the command had started", e.signal)
+}
+
+type runFlags struct {
+	opts    softroce.Options
+	cuts    []cut
+	timeout time.Duration
+	verbose bool
+}
+
+func runCommand() *cobra.Command {
+	var f runFlags
+	cmd := &cobra.Command{
+		Use:   "run [flags] -- COMMAND [ARG...]",
+		Short: "Run a command with an rxe device, the host's or a VM's",
+		Long: `Run a command with an rxe device: the host's if it has one that works, or else
+one in a throwaway VM. The VM sees the host's files, and can write the working
+folder, the temporary folder and each --share.
+
+The exit status is the command's, or 124 after --timeout, 125 if softroce itself
+failed, 126 if the command cannot be executed and 127 if it was not found.`,
+		Example: `  softroce run -- ibv_devinfo
+  go test -exec 'softroce run --' ./...
+  softroce run --hosts 2 --mtu 9000,1500 --loss 1% -- ./my-job`,
+		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), args) },
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	flags.Var(scalar(&f.opts.Mode, parseWord), "mode", "where to run: `auto|host|vm` (default auto)")
+	flags.DurationVar(&f.timeout, "timeout", 0, "kill the command after this long, boot included")
+	flags.StringArrayVar(&f.opts.Shares, "share", nil, "another `folder` that the VM may write; may be repeated")
+	flags.Var(scalar(&f.opts.Memory, parseMemory), "memory", "each VM's memory, as a `size` such as 512M or 8G (default 4G)")
+	flags.Var(scalar(&f.opts.CPUs, parseCount), "cpus", "each VM's processor `count` (default its share of the host's, 2 to 8)")
+	flags.StringVar(&f.opts.Kernel, "kernel", "", "a kernel `file`: a .deb, or boot/vmlinuz-VERSION (default Debian's current)")
+	flags.Var(scalar(&f.opts.Accel, parseWord), "accel", "what runs the VM: `auto|kvm|tcg` (default auto)")
+	flags.Var(scalar(&f.opts.Hosts, parseCount), "hosts", "run on `N` VMs joined by a private wire, a rank on each")
+	flags.Var(list(&f.opts.MTU, parseCount), "mtu", "MTU in `bytes`, one for all hosts or one for each (default 9000)")
+	flags.Var(list(&f.opts.Loss, parseLoss), "loss", "`percentage` of frames lost, such as 1%, one for all hosts or one for each")
+	flags.Var(list(&f.opts.Delay, time.ParseDuration), "delay", "one-way `delay`, such as 2ms, one for all hosts or one for each")
+	flags.Var(list(&f.cuts, parseCut), "cut", "cut a host's link, as `HOST@FROM[-UNTIL]` after the command starts: 1@5s-8s")
+	flags.BoolVar(&f.opts.KeepGoing, "keep-going", false, "do not stop the other hosts ten seconds after one has failed")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say where the command runs, and why")
+	return cmd
+}
+
+func (f *runFlags) run(ctx context.Context, command []string) error {
+	for _, c := range f.cuts {
+		if f.opts.Hosts < 2 || c.host >= f.opts.Hosts {
+			return fmt.Errorf("--cut of host %d needs --hosts %d or more", c.host, max(c.host+1, 2))
+		}
+	}
+	if f.timeout != 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("%w after %v", errTimedOut, f.timeout))
+		defer cancel()
+	}
+	if f.verbose {
+		slog.SetLogLoggerLevel(slog.LevelDebug)
+	}
+	f.opts.Log = slog.Default()
+	f.opts.Stdin, f.opts.Stdout, f.opts.Stderr = os.Stdin, os.Stdout, os.Stderr
+
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	running := forwardSignals(interrupt)
+	job, err := softroce.Start(ctx, f.opts, command...)
+	if err != nil {
+		return err
+	}
+	running(job)
+	for _, c := range f.cuts {
+		c.schedule(job)
+	}
+	return job.Wait()
+}
+
+// forwardSignals makes a signal interrupt the start-up, until running is called
+// with the job that takes signals from then on.
+func forwardSignals(interrupt context.CancelCauseFunc) (running func(*softroce.Job)) {
+	signals := make(chan os.Signal, 8)
+	for _, sig := range []os.Signal{
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2,
+	} {
+		if !signal.Ignored(sig) { // as under nohup
+			signal.Notify(signals, sig)
+		}
+	}
+	jobs := make(chan *softroce.Job, 1)
+	go func() {
+		select {
+		case sig := <-signals:
+			interrupt(&interruptedError{sig.(syscall.Signal)})
+		case job := <-jobs:
+			for sig := range signals {
+				job.Signal(sig.(syscall.Signal))
+			}
+		}
+	}()
+	return func(job *softroce.Job) { jobs <- job }
+}

@@ -1,0 +1,176 @@
+package softroce
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/ibex-rdma/ibex/soft-roce/internal/ether"
+	"github.com/ibex-rdma/ibex/soft-roce/internal/guest"
+	"github.com/ibex-rdma/ibex/soft-roce/internal/kernel"
+)
+
+// rootPort is the port in IBEX_ROOT. A fresh guest has every port free.
+const rootPort = 7471
+
+// startGuests boots the VMs side by side, and starts the command only when all
+// are ready, so that no host finds another's network still down. After an
+// error, the caller must still collect the job's processes.
+func (j *Job) startGuests(ctx context.Context, p *plan) error {
+	files, err := prepareBoot(ctx, p)
+	if err != nil {
+		return err
+	}
+	defer files.initramfs.Close()
+	cables, err := j.layWire(p)
+	defer closeAll(cables)
+	if err != nil {
+		return err
+	}
+	specs, err := guestSpecs(p)
+	if err != nil {
+		return err
+	}
+	outputs := newOutputs(p.Stdout, p.Stderr, p.guests)
+	machines := make([]*machine, p.guests)
+	for host, spec := range specs {
+		if machines[host], err = bootMachine(ctx, p, files, spec, cables[host], outputs[host]); err != nil {
+			return err
+		}
+		j.processes = append(j.processes, machines[host])
+	}
+	for _, step := range []func(*machine) error{(*machine).configure, (*machine).awaitReady, (*machine).start} {
+		for _, m := range machines {
+			if err := step(m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// bootFiles are what all of a job's guests boot from.
+type bootFiles struct {
+	qemu      string
+	kernel    kernel.Kernel
+	initramfs *os.File
+}
+
+func prepareBoot(ctx context.Context, p *plan) (files bootFiles, err error) {
+	if files.qemu, err = thisPlatform.qemu.Path(); err != nil {
+		return files, err
+	}
+	cache, err := cacheDir()
+	if err != nil {
+		return files, err
+	}
+	files.kernel, err = kernel.Get(ctx, cache, p.Kernel, func() {
+		p.Log.Info("preparing the guest's kernel, this once", "cache", cache)
+	})
+	if err != nil {
+		return files, fmt.Errorf("prepare the guest's kernel: %w", err)
+	}
+	if files.initramfs, err = newInitramfs(ctx, files.kernel); err != nil {
+		return files, fmt.Errorf("build the guest's initramfs: %w", err)
+	}
+	if p.Accel == AccelAuto {
+		p.Accel = AccelKVM
+		if err := checkKVM(); err != nil {
+			p.Accel = AccelTCG
+			p.Log.Debug("emulating the guest", "reason", err)
+		}
+	}
+	return files, nil
+}
+
+func cacheDir() (string, error) {
+	if dir := os.Getenv("SOFTROCE_CACHE"); dir != "" {
+		return dir, nil
+	}
+	dir, err := os.UserCacheDir()
+	if err != nil {
+		return "", fmt.Errorf("%w; set SOFTROCE_CACHE to a writable folder", err)
+	}
+	return filepath.Join(dir, "softroce"), nil
+}
+
+// layWire starts the switch and returns each guest's end of its cable, which is
+// nil for a lone guest. The caller closes them, even after an error.
+func (j *Job) layWire(p *plan) ([]*os.File, error) {
+	cables := make([]*os.File, p.guests)
+	if p.guests == 1 {
+		return cables, nil
+	}
+	var ports []ether.Port
+	defer func() { j.wire = ether.New(ports) }()
+	for host := range cables {
+		ours, theirs, err := socketPair()
+		if err != nil {
+			return cables, err
+		}
+		cables[host] = theirs
+		ports = append(ports, ether.Port{
+			Cable: ours, MAC: guest.MAC(host), MTU: p.MTU[host], Loss: p.Loss[host], Delay: p.Delay[host],
+		})
+	}
+	return cables, nil
+}
+
+func guestSpecs(p *plan) ([]*guest.Spec, error) {
+	groups, err := os.Getgroups()
+	if err != nil {
+		return nil, err
+	}
+	user := syscall.Credential{Uid: uint32(os.Geteuid()), Gid: uint32(os.Getegid())}
+	for _, group := range groups {
+		user.Groups = append(user.Groups, uint32(group))
+	}
+	key := rand.Text()
+	specs := make([]*guest.Spec, p.guests)
+	for host := range specs {
+		var job []string
+		if p.Hosts > 0 {
+			job = []string{
+				"IBEX_RANK=" + strconv.Itoa(host),
+				"IBEX_SIZE=" + strconv.Itoa(p.Hosts),
+				"IBEX_ROOT=" + netip.AddrPortFrom(guest.Addr(0), rootPort).String(),
+				"IBEX_JOB_KEY=" + key,
+			}
+		}
+		specs[host] = &guest.Spec{
+			Host: host, Hosts: p.guests, MTU: p.MTU[host], Shares: p.Shares,
+			Path: p.path, Args: p.args, Env: p.environ(guest.Device, job...), Dir: p.Dir, User: user,
+		}
+	}
+	return specs, nil
+}
+
+// socketPair returns a stream and its other end, for QEMU to inherit. Having no
+// name, it can be reached by nobody else and leaves nothing behind.
+func socketPair() (ours net.Conn, theirs *os.File, err error) {
+	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, nil, os.NewSyscallError("socketpair", err)
+	}
+	file, theirs := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
+	defer file.Close()
+	if ours, err = net.FileConn(file); err != nil {
+		return nil, nil, errors.Join(err, theirs.Close())
+	}
+	return ours, theirs, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close() // harmless on nil
+	}
+}
