@@ -4,19 +4,18 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/ibex-rdma/ibex/soft-roce/internal/ether"
 	"github.com/ibex-rdma/ibex/soft-roce/internal/guest"
-	"github.com/ibex-rdma/ibex/soft-roce/internal/kernel"
 )
 
 // rootPort is the port in IBEX_ROOT. A fresh guest has every port free.
@@ -40,7 +39,7 @@ func (j *Job) startGuests(ctx context.Context, p *plan) error {
 	if err != nil {
 		return err
 	}
-	outputs := newOutputs(p.Stdout, p.Stderr, p.guests)
+	outputs := newOutputs(p.Stdout, p.Stderr, p.guests, p.Hosts > 0)
 	machines := make([]*machine, p.guests)
 	for host, spec := range specs {
 		if machines[host], err = bootMachine(ctx, p, files, spec, cables[host], outputs[host]); err != nil {
@@ -56,51 +55,6 @@ func (j *Job) startGuests(ctx context.Context, p *plan) error {
 		}
 	}
 	return nil
-}
-
-// bootFiles are what all of a job's guests boot from.
-type bootFiles struct {
-	qemu      string
-	kernel    kernel.Kernel
-	initramfs *os.File
-}
-
-func prepareBoot(ctx context.Context, p *plan) (files bootFiles, err error) {
-	if files.qemu, err = thisPlatform.qemu.Path(); err != nil {
-		return files, err
-	}
-	cache, err := cacheDir()
-	if err != nil {
-		return files, err
-	}
-	files.kernel, err = kernel.Get(ctx, cache, p.Kernel, func() {
-		p.Log.Info("preparing the guest's kernel, this once", "cache", cache)
-	})
-	if err != nil {
-		return files, fmt.Errorf("prepare the guest's kernel: %w", err)
-	}
-	if files.initramfs, err = newInitramfs(ctx, files.kernel); err != nil {
-		return files, fmt.Errorf("build the guest's initramfs: %w", err)
-	}
-	if p.Accel == AccelAuto {
-		p.Accel = AccelKVM
-		if err := checkKVM(); err != nil {
-			p.Accel = AccelTCG
-			p.Log.Debug("emulating the guest", "reason", err)
-		}
-	}
-	return files, nil
-}
-
-func cacheDir() (string, error) {
-	if dir := os.Getenv("SOFTROCE_CACHE"); dir != "" {
-		return dir, nil
-	}
-	dir, err := os.UserCacheDir()
-	if err != nil {
-		return "", fmt.Errorf("%w; set SOFTROCE_CACHE to a writable folder", err)
-	}
-	return filepath.Join(dir, "softroce"), nil
 }
 
 // layWire starts the switch and returns each guest's end of its cable, which is
@@ -137,18 +91,22 @@ func guestSpecs(p *plan) ([]*guest.Spec, error) {
 	key := rand.Text()
 	specs := make([]*guest.Spec, p.guests)
 	for host := range specs {
-		var job []string
+		var env []string
+		// 9p cannot hold a Unix socket, which many programs put in their temporary folder.
+		if !slices.ContainsFunc(p.Env, func(entry string) bool { return strings.HasPrefix(entry, "TMPDIR=") }) {
+			env = append(env, "TMPDIR="+guest.TempDir)
+		}
 		if p.Hosts > 0 {
-			job = []string{
-				"IBEX_RANK=" + strconv.Itoa(host),
-				"IBEX_SIZE=" + strconv.Itoa(p.Hosts),
-				"IBEX_ROOT=" + netip.AddrPortFrom(guest.Addr(0), rootPort).String(),
-				"IBEX_JOB_KEY=" + key,
-			}
+			env = append(env,
+				"IBEX_RANK="+strconv.Itoa(host),
+				"IBEX_SIZE="+strconv.Itoa(p.Hosts),
+				"IBEX_ROOT="+netip.AddrPortFrom(guest.Addr(0), rootPort).String(),
+				"IBEX_JOB_KEY="+key,
+			)
 		}
 		specs[host] = &guest.Spec{
 			Host: host, Hosts: p.guests, MTU: p.MTU[host], Shares: p.Shares,
-			Path: p.path, Args: p.args, Env: p.environ(guest.Device, job...), Dir: p.Dir, User: user,
+			Path: p.path, Args: p.args, Env: p.environ(guest.Device, env...), Dir: p.Dir, User: user,
 		}
 	}
 	return specs, nil

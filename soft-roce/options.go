@@ -51,13 +51,14 @@ const (
 type Options struct {
 	Mode Mode
 
-	// Dir and Env are as in os/exec. SOFTROCE_DEVICE is added to Env.
+	// Dir and Env are as in os/exec. SOFTROCE_DEVICE is added to Env, and in a
+	// VM so is TMPDIR, unless it is set.
 	Dir string
 	Env []string
 	// Stdin goes to host 0. A VM reads ahead of its command, and one Read may
 	// still be blocked when the job has ended.
 	Stdin io.Reader
-	// Stdout and Stderr get whole lines when there are several hosts.
+	// Stdout and Stderr get whole lines when Hosts is set.
 	Stdout, Stderr io.Writer
 	// Log is told of slow steps at level Info, and of choices at level Debug.
 	Log *slog.Logger
@@ -86,6 +87,8 @@ type Options struct {
 	KeepGoing bool
 }
 
+func (o Options) logger() *slog.Logger { return cmp.Or(o.Log, slog.New(slog.DiscardHandler)) }
+
 // A plan is a checked command and its Options, with every default filled in:
 // Dir is absolute, and MTU, Loss and Delay have a value for each of the guests.
 type plan struct {
@@ -107,9 +110,7 @@ func newPlan(opts Options, args []string) (*plan, error) {
 	p.Accel = cmp.Or(p.Accel, AccelAuto)
 	p.Memory = cmp.Or(p.Memory, DefaultMemory)
 	p.CPUs = cmp.Or(p.CPUs, min(max(runtime.NumCPU()/p.guests, 2), 8))
-	if p.Log == nil {
-		p.Log = slog.New(slog.DiscardHandler)
-	}
+	p.Log = opts.logger()
 	err := errors.Join(
 		p.settleMode(),
 		p.checkMachine(),

@@ -15,13 +15,13 @@ const maxHeld = 64 << 10
 type output struct{ stdout, stderr *stream }
 
 // newOutputs lets hosts share two writers, which may be nil or the same one.
-func newOutputs(stdout, stderr io.Writer, hosts int) []output {
+func newOutputs(stdout, stderr io.Writer, hosts int, byLine bool) []output {
 	var writing sync.Mutex
 	newStream := func(w io.Writer) *stream {
 		if w == nil {
 			w = io.Discard
 		}
-		return &stream{w: w, writing: &writing, byLine: hosts > 1}
+		return &stream{w: w, writing: &writing, byLine: byLine}
 	}
 	outputs := make([]output, hosts)
 	for host := range outputs {

@@ -55,7 +55,7 @@ failed, 126 if the command cannot be executed and 127 if it was not found.`,
 	flags.StringArrayVar(&f.opts.Shares, "share", nil, "another `folder` that the VM may write; may be repeated")
 	flags.Var(scalar(&f.opts.Memory, parseMemory), "memory", "each VM's memory, as a `size` such as 512M or 8G (default 4G)")
 	flags.Var(scalar(&f.opts.CPUs, parseCount), "cpus", "each VM's processor `count` (default its share of the host's, 2 to 8)")
-	flags.StringVar(&f.opts.Kernel, "kernel", "", "a kernel `file`: a .deb, or boot/vmlinuz-VERSION (default Debian's current)")
+	addKernelFlag(cmd, &f.opts)
 	flags.Var(scalar(&f.opts.Accel, parseWord), "accel", "what runs the VM: `auto|kvm|tcg` (default auto)")
 	flags.Var(scalar(&f.opts.Hosts, parseCount), "hosts", "run on `N` VMs joined by a private wire, a rank on each")
 	flags.Var(list(&f.opts.MTU, parseCount), "mtu", "MTU in `bytes`, one for all hosts or one for each (default 9000)")
@@ -65,6 +65,23 @@ failed, 126 if the command cannot be executed and 127 if it was not found.`,
 	flags.BoolVar(&f.opts.KeepGoing, "keep-going", false, "do not stop the other hosts ten seconds after one has failed")
 	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say where the command runs, and why")
 	return cmd
+}
+
+func fetchCommand() *cobra.Command {
+	opts := softroce.Options{Log: slog.Default()}
+	cmd := &cobra.Command{
+		Use:   "fetch",
+		Short: "Put the VM's kernel in the cache, so that later runs need no network",
+		Args:  cobra.NoArgs,
+		RunE:  func(cmd *cobra.Command, _ []string) error { return softroce.Fetch(cmd.Context(), opts) },
+	}
+	addKernelFlag(cmd, &opts)
+	return cmd
+}
+
+func addKernelFlag(cmd *cobra.Command, opts *softroce.Options) {
+	cmd.Flags().StringVar(&opts.Kernel, "kernel", "",
+		"a kernel `file`: a .deb, or boot/vmlinuz-VERSION (default Debian's current)")
 }
 
 func (f *runFlags) run(ctx context.Context, command []string) error {

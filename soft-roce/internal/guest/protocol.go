@@ -23,6 +23,7 @@ const (
 	PortName   = "softroce"       // of the serial port
 	RootTag    = "root"           // of the 9p export of the host's root
 	Device     = "rxe0"
+	TempDir    = "/run/tmp" // the guest's own, in its memory
 )
 
 // ShareTag names the 9p export of Spec.Shares[i].

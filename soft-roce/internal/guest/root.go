@@ -47,6 +47,7 @@ func mounts(shares []string) []mount {
 		{source: "pts", target: "/dev/pts", fstype: "devpts", options: "ptmxmode=666"},
 		{source: "shm", target: "/dev/shm", fstype: "tmpfs", options: "size=100%"},
 		{source: "run", target: "/run", fstype: "tmpfs"},
+		{source: "tmp", target: TempDir, fstype: "tmpfs", options: "size=100%"},
 	}
 	for i, share := range shares {
 		// Cache only what mmap needs, so that the host and other guests see writes at once.

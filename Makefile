@@ -1,0 +1,36 @@
+# make test   installs what is missing, then runs every test on the host and on rxe
+# make lint   runs go vet and golangci-lint
+#
+# PKGS narrows either to some packages: make test-rxe PKGS=./qp/...
+
+PKGS ?= ./...
+GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+
+# A test that lacks a prerequisite fails instead of skipping.
+export IBEX_TEST_STRICT := 1
+
+.PHONY: test test-host test-rxe builds deps lint
+.NOTPARALLEL:
+
+test: builds test-host test-rxe
+
+# Some tests, such as those that count allocations, are built only without -race.
+test-host: deps
+	go test -count=1 -race $(PKGS)
+	go test -count=1 $(PKGS)
+
+test-rxe: deps
+	.ci/test-on-rxe $(PKGS)
+
+# The other supported builds. Unlike go build, go vet compiles the tests too.
+builds: deps
+	CGO_ENABLED=0 go vet $(PKGS)
+	CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc go build $(PKGS)
+
+deps:
+	.ci/install-packages
+	go run ./cmd/softroce fetch
+
+lint:
+	go vet $(PKGS)
+	go run $(GOLANGCI_LINT) run $(PKGS)
