@@ -1,0 +1,258 @@
+package rndv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Mode says how a completion call treats its requests.
+type Mode uint8
+
+// The modes.
+const (
+	Wait Mode = iota // block, then collect
+	Test             // collect what has completed
+	Peek             // report what has completed, and leave it
+)
+
+// Undefined is the index or count when no request is active.
+const Undefined = -1
+
+// standing is what a completion call finds behind a request.
+type standing uint8
+
+const (
+	idle standing = iota // null or inactive
+	running
+	ended // completed, or stale
+)
+
+// call is one completion call. Every form reads requests through standing and
+// outcome, so that no two can disagree.
+type call struct {
+	engine *Engine // locked; nil if every request is null
+	mode   Mode
+	// since is Engine.started when the call began. An activation after that is
+	// not the one that the call came for: somebody else collected and restarted it.
+	since    uint64
+	failures []error
+	stale    bool
+}
+
+func newCall(e *Engine, mode Mode) call {
+	if e == nil {
+		return call{mode: mode}
+	}
+	e.lock()
+	if mode == Wait {
+		e.flush()
+	} else {
+		e.progress()
+	}
+	return call{engine: e, mode: mode, since: e.started}
+}
+
+func (c *call) end() {
+	if c.engine != nil {
+		c.engine.unlock()
+	}
+}
+
+// standing returns r's op too, unless r is null or stale.
+func (c *call) standing(r Ref) (standing, *op) {
+	if r.engine == nil {
+		return idle, nil
+	}
+	o := c.engine.lookup(r)
+	switch {
+	case o == nil:
+		return ended, nil
+	case o.phase == inactive || o.persistent && o.order > c.since:
+		return idle, o
+	case o.phase == done:
+		return ended, o
+	}
+	return running, o
+}
+
+// outcome writes the whole status of a request that is not running, collects
+// it, and returns what its entry in the caller's slice becomes.
+func (c *call) outcome(r Ref, status *Status) Ref {
+	s, o := c.standing(r)
+	switch {
+	case s == idle:
+		*status = EmptyStatus()
+		return r
+	case o == nil:
+		*status, c.stale = EmptyStatus(), true
+	default:
+		*status = o.status
+	}
+	switch {
+	case c.mode == Peek:
+		return r
+	case o == nil:
+	case o.persistent:
+		o.phase = inactive
+		return r
+	default:
+		c.engine.release(o)
+	}
+	return Ref{}
+}
+
+// report is outcome for entry i of several.
+func report[R ~Ref](c *call, reqs []R, i int, status *Status) {
+	if after := R(c.outcome(Ref(reqs[i]), status)); c.mode != Peek {
+		reqs[i] = after
+	}
+	if status.Err != nil {
+		c.failures = append(c.failures, fmt.Errorf("request %d: %w", i, status.Err))
+	}
+}
+
+// err sums up the outcomes of several requests.
+func (c *call) err() error {
+	var stale error
+	if c.stale {
+		stale = ErrStale
+	}
+	if c.failures == nil {
+		return stale
+	}
+	return fmt.Errorf("%w: %w", ErrInStatus, errors.Join(append(c.failures, stale)...))
+}
+
+// One completes a single request.
+func One(ctx context.Context, r Ref, mode Mode) (status Status, completed bool, err error) {
+	if r.engine != nil && r.engine.ops.Lookup(r.handle) == nil {
+		return EmptyStatus(), true, ErrStale
+	}
+	c := newCall(r.engine, mode)
+	defer c.end()
+	if completed, err = c.settle(ctx, r); !completed {
+		return EmptyStatus(), false, err
+	}
+	if c.outcome(r, &status); c.stale {
+		return status, true, ErrStale
+	}
+	return status, true, status.Err
+}
+
+// settle reports whether r has stopped running, and in Wait mode waits for that.
+func (c *call) settle(ctx context.Context, r Ref) (bool, error) {
+	s, o := c.standing(r)
+	if s != running || c.mode != Wait {
+		return s != running, nil
+	}
+	err := c.engine.await(ctx, o)
+	return err == nil, err
+}
+
+// All completes every request, or none.
+func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (completed bool, err error) {
+	e, err := engineOf(reqs)
+	if err = errors.Join(err, checkRoom("statuses", statuses, len(reqs))); err != nil {
+		return false, err
+	}
+	c := newCall(e, mode)
+	defer c.end()
+	// The last request tends to end last, so going backwards usually blocks once.
+	for i := len(reqs) - 1; i >= 0; i-- {
+		if completed, err := c.settle(ctx, Ref(reqs[i])); !completed {
+			for i := range min(len(statuses), len(reqs)) {
+				statuses[i] = EmptyStatus()
+			}
+			return false, err
+		}
+	}
+	var unwanted Status
+	for i := range reqs {
+		report(&c, reqs, i, entry(statuses, i, &unwanted))
+	}
+	return true, c.err()
+}
+
+// Any completes the first request that has ended.
+func Any[R ~Ref](ctx context.Context, reqs []R, mode Mode) (index int, status Status, completed bool, err error) {
+	indices, statuses := [1]int{Undefined}, [1]Status{EmptyStatus()}
+	n, err := some(ctx, reqs, indices[:], statuses[:], mode)
+	return indices[0], statuses[0], n != 0, err
+}
+
+// Some completes every request that has ended, and returns how many.
+func Some[R ~Ref](ctx context.Context, reqs []R, indices []int, statuses []Status, mode Mode) (int, error) {
+	if indices == nil {
+		indices = []int{}
+	}
+	if err := errors.Join(checkRoom("indices", indices, len(reqs)), checkRoom("statuses", statuses, len(reqs))); err != nil {
+		return 0, err
+	}
+	return some(ctx, reqs, indices, statuses, mode)
+}
+
+// some completes at most len(indices) requests.
+func some[R ~Ref](ctx context.Context, reqs []R, indices []int, statuses []Status, mode Mode) (int, error) {
+	e, err := engineOf(reqs)
+	if err != nil {
+		return 0, err
+	}
+	c := newCall(e, mode)
+	defer c.end()
+	for {
+		var unwanted Status
+		n, active := 0, false
+		for i := 0; i < len(reqs) && n < len(indices); i++ {
+			s, _ := c.standing(Ref(reqs[i]))
+			active = active || s != idle
+			if s == ended {
+				indices[n] = i
+				report(&c, reqs, i, entry(statuses, n, &unwanted))
+				n++
+			}
+		}
+		if !active {
+			return Undefined, nil
+		}
+		if n > 0 || mode != Wait {
+			return n, c.err()
+		}
+		if err := awaitAny(ctx, &c, reqs); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// awaitAny blocks until one of the running requests stops, or ctx ends.
+func awaitAny[R ~Ref](ctx context.Context, c *call, reqs []R) error {
+	w := c.engine.newWaiter()
+	for _, r := range reqs {
+		if s, o := c.standing(Ref(r)); s == running {
+			o.waiters = append(o.waiters, w)
+		}
+	}
+	err := c.engine.block(ctx, w)
+	for _, r := range reqs {
+		if s, o := c.standing(Ref(r)); s == running {
+			forget(&o.waiters, w)
+		}
+	}
+	return err
+}
+
+func entry(statuses []Status, i int, unwanted *Status) *Status {
+	if statuses == nil {
+		return unwanted
+	}
+	return &statuses[i]
+}
+
+// checkRoom accepts a nil slice, which stands for results that are not wanted.
+func checkRoom[T any](name string, results []T, requests int) error {
+	if results != nil && len(results) < requests {
+		return fmt.Errorf("%w: %s has length %d; it needs one entry for each of the %d requests",
+			ErrInvalid, name, len(results), requests)
+	}
+	return nil
+}

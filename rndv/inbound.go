@@ -1,0 +1,126 @@
+package rndv
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/ibex-rdma/ibex/internal/wire"
+	"github.com/ibex-rdma/ibex/link"
+	"github.com/ibex-rdma/ibex/reqtable"
+)
+
+// sink is a peer as its link sees it. Nothing that it calls may call the link.
+type sink peer
+
+func (s *sink) Frame(frame []byte) {
+	p := (*peer)(s)
+	p.stats.FramesReceived++
+	if p.gone != nil || p.violation != nil {
+		return
+	}
+	for len(frame) > 0 {
+		h, size := wire.Peek(frame)
+		err := wire.ErrMalformed
+		if size > 0 {
+			err = p.handle(h, frame[wire.HeaderSize:size])
+		}
+		if err != nil {
+			p.violation = protocolError("%w", err)
+			p.markBusy()
+			return
+		}
+		frame = frame[size:]
+	}
+	if p.gotClose {
+		p.markBusy()
+	}
+}
+
+func (s *sink) Moved(t link.Token) {
+	if p := (*peer)(s); p.gone == nil {
+		p.moved(p.engine.ops.Lookup(reqtable.Handle(t)))
+	}
+}
+
+func (s *sink) Failed(err error) {
+	s.linkErr = fmt.Errorf("the %s link failed: %w", s.route.Link, err)
+	(*peer)(s).stopWriting()
+	(*peer)(s).markBusy()
+}
+
+func (s *sink) Closed() {
+	s.conn = nil
+	(*peer)(s).markBusy()
+}
+
+// handle acts on one record. An error means that the peer broke the protocol.
+func (p *peer) handle(h wire.Header, body []byte) error {
+	switch h.Kind {
+	case wire.Eager, wire.Offer, wire.Revoke:
+		if int(h.Channel) >= len(p.inbound) {
+			return fmt.Errorf("channel %d is not bound", h.Channel)
+		}
+		return p.inbound[h.Channel].handle(h, body)
+	case wire.Bind:
+		return p.onBind(h.Channel, body)
+	case wire.Credit:
+		if h.Word > uint64(eagerWindow-p.credit) {
+			return fmt.Errorf("%d bytes of credit came back, more than was spent", h.Word)
+		}
+		p.credit += int(h.Word)
+		p.markBusy()
+		return nil
+	case wire.Flush:
+		p.note(wire.Header{Kind: wire.Finish, Word: h.Word}, nil)
+		return nil
+	case wire.Retract:
+		p.onRetract(reqtable.Handle(h.Word))
+		return nil
+	case wire.Claim, wire.Refuse, wire.Commit, wire.Data, wire.Written, wire.Finish:
+		return p.handleTransfer(h, body)
+	}
+	return fmt.Errorf("record of unknown kind %d", h.Kind)
+}
+
+func (ch *channel) handle(h wire.Header, body []byte) error {
+	p, tag := ch.peer, int(h.Word)
+	switch {
+	case h.Kind == wire.Revoke:
+		return ch.context.onRevoke(h.Word, body)
+	case tag == AnyTag:
+		return fmt.Errorf("message with tag %d", tag)
+	case h.Kind == wire.Offer:
+		return ch.onOffer(tag, body)
+	}
+	if p.stored += eagerCost(len(body)); p.stored > eagerWindow {
+		return fmt.Errorf("more than %d bytes of eager messages without credit", eagerWindow)
+	}
+	p.stats.MessagesReceived++
+	p.stats.BytesReceived += uint64(len(body))
+	ch.arriveEager(tag, body)
+	return nil
+}
+
+func (p *peer) onBind(id wire.Channel, body []byte) error {
+	name, err := wire.ParseName(body)
+	if err != nil {
+		return err
+	}
+	if int(id) > len(p.inbound) {
+		return fmt.Errorf("channel %d is bound out of turn", id)
+	}
+	c := p.engine.contextNamed(name)
+	ch := c.channels[p]
+	if ch == nil {
+		rank := slices.Index(c.members, p.id)
+		if rank < 0 && c.members != nil {
+			return fmt.Errorf("channel %d is for a communicator of which the peer is no member", id)
+		}
+		ch = c.newChannel(p, rank)
+	}
+	if int(id) == len(p.inbound) {
+		p.inbound = append(p.inbound, nil)
+	}
+	p.inbound[id] = ch
+	return nil
+}

@@ -1,0 +1,272 @@
+package rndv
+
+import "fmt"
+
+// tagQueue holds, for one pattern of source and tag, the receives that wait for
+// a message and the messages that wait for a receive.
+type tagQueue struct {
+	posted  list[op]
+	arrived list[message]
+	// taken is the serial of the latest message that left this pattern for a
+	// receive. It is kept for single sources only.
+	taken uint64
+}
+
+// scope holds the queues of one source, or of AnySource. A receive sits in
+// exactly one queue and a message in all four that could take it, so matching
+// looks only at the fronts of queues, however deep they are.
+type scope struct {
+	anyTag tagQueue
+	byTag  map[int]*tagQueue
+
+	// Empty queues stay in byTag until it reaches sweepAt, so that a tag in
+	// steady use costs neither an insertion nor a deletion.
+	sweepAt int
+	spare   []*tagQueue
+
+	lastTag   int
+	lastQueue *tagQueue
+}
+
+const minSweep = 64
+
+// queue returns the queue for tag, valid until the next call.
+func (s *scope) queue(tag int) *tagQueue {
+	if tag == s.lastTag && s.lastQueue != nil {
+		return s.lastQueue
+	}
+	return s.find(tag)
+}
+
+func (s *scope) find(tag int) *tagQueue {
+	if tag == AnyTag {
+		return &s.anyTag
+	}
+	q := s.byTag[tag]
+	if q == nil {
+		q = s.add(tag)
+	}
+	s.lastTag, s.lastQueue = tag, q
+	return q
+}
+
+func (s *scope) add(tag int) *tagQueue {
+	if len(s.byTag) >= s.sweepAt {
+		s.sweep()
+	}
+	var q *tagQueue
+	if last := len(s.spare) - 1; last >= 0 {
+		q, s.spare = s.spare[last], s.spare[:last]
+	} else {
+		q = new(tagQueue)
+	}
+	q.taken = s.anyTag.taken // an upper bound on what a swept queue knew
+	s.byTag[tag] = q
+	return q
+}
+
+func (s *scope) sweep() {
+	if s.byTag == nil {
+		s.byTag = map[int]*tagQueue{}
+	}
+	for tag, q := range s.byTag {
+		if q.posted.empty() && q.arrived.empty() {
+			delete(s.byTag, tag)
+			s.spare = append(s.spare, q)
+		}
+	}
+	s.sweepAt = max(minSweep, 2*len(s.byTag))
+}
+
+// queueOf returns the queue in which the receive o waits.
+func (o *op) queueOf() *tagQueue {
+	if o.channel != nil {
+		return o.channel.queue(o.Tag)
+	}
+	return o.context.anySource.queue(o.Tag)
+}
+
+// earliestReceive returns the first posted receive or probe that matches a
+// message on ch, or nil. exact is ch's queue for tag.
+func (ch *channel) earliestReceive(exact *tagQueue, tag int) *op {
+	first := exact.posted.front()
+	if isCollectiveTag(tag) {
+		return first
+	}
+	first = earlier(first, ch.anyTag.posted.front())
+	if c := ch.context; c.wildcards > 0 {
+		first = earlier(first, c.anySource.anyTag.posted.front())
+		first = earlier(first, c.anySource.queue(tag).posted.front())
+	}
+	return first
+}
+
+func earlier(a, b *op) *op {
+	if a == nil || b != nil && b.order < a.order {
+		return b
+	}
+	return a
+}
+
+// arriveEager takes in a message that came with its payload.
+func (ch *channel) arriveEager(tag int, payload []byte) {
+	ch.serial++
+	exact := ch.queue(tag)
+	if o := ch.earliestReceive(exact, tag); o != nil && o.Kind == Recv {
+		ch.noteTaken(exact, tag, ch.serial)
+		ch.fill(o, tag, payload)
+		return
+	}
+	m := ch.context.engine.messages.get(len(payload))
+	copy(m.payload, payload)
+	m.size = len(payload)
+	ch.arrive(m, tag)
+}
+
+// arrive matches m, the channel's latest message, or stores it.
+func (ch *channel) arrive(m *message, tag int) {
+	c := ch.context
+	m.channel, m.tag, m.serial = ch, tag, ch.serial
+	for {
+		o := ch.earliestReceive(ch.queue(tag), tag)
+		if o == nil {
+			break
+		}
+		taken := o.Kind != Probe
+		c.engine.meet(o, m)
+		if taken {
+			return
+		}
+	}
+	if c.retired && (!isCollectiveTag(tag) || c.holds == 0) {
+		c.engine.discard(m)
+		return
+	}
+	ch.queue(tag).arrived.push(&m.nodes[0])
+	if !isCollectiveTag(tag) {
+		ch.anyTag.arrived.push(&m.nodes[1])
+		c.anySource.queue(tag).arrived.push(&m.nodes[2])
+		c.anySource.anyTag.arrived.push(&m.nodes[3])
+	}
+}
+
+func (ch *channel) noteTaken(exact *tagQueue, tag int, serial uint64) {
+	exact.taken = max(exact.taken, serial)
+	if !isCollectiveTag(tag) {
+		ch.anyTag.taken = max(ch.anyTag.taken, serial)
+	}
+}
+
+// post matches the receive or probe o against stored messages, or leaves it to wait.
+func (e *Engine) post(o *op) {
+	q := o.queueOf()
+	if m := q.arrived.front(); m != nil {
+		if m.offered() && o.context.hints.AllowOvertaking && !isCollectiveTag(o.Tag) {
+			m = q.firstWithPayload(m)
+		}
+		e.meet(o, m)
+		return
+	}
+	if err := o.context.sourceError(o.channel); err != nil {
+		e.complete(o, o.unfinished(err))
+		return
+	}
+	o.phase = posted
+	q.posted.push(&o.node)
+}
+
+// overtakeDepth bounds the search for a message to take ahead of an offer.
+const overtakeDepth = 16
+
+// firstWithPayload prefers a message that is here already, and so can be
+// received with no help from its sender.
+func (q *tagQueue) firstWithPayload(first *message) *message {
+	n := &q.arrived.root
+	for range overtakeDepth {
+		if n = n.next; n.owner == nil {
+			break
+		}
+		if !n.owner.offered() {
+			return n.owner
+		}
+	}
+	return first
+}
+
+// meet gives m to o. Either may be in its queues.
+func (e *Engine) meet(o *op, m *message) {
+	ch := m.channel
+	if o.Kind == Probe {
+		e.complete(o, m.status())
+		return
+	}
+	m.unlink()
+	ch.noteTaken(ch.queue(m.tag), m.tag, m.serial)
+	switch {
+	case o.Kind == MatchOnly:
+		o.message = m
+		e.complete(o, m.status())
+	case m.offered():
+		ch.peer.accept(o, m)
+	default:
+		ch.fill(o, m.tag, m.payload)
+		e.messages.put(m)
+	}
+}
+
+// fill completes the receive o with an eager message.
+func (ch *channel) fill(o *op, tag int, payload []byte) {
+	copy(o.Buf, payload)
+	ch.peer.refund(len(payload))
+	ch.context.engine.complete(o, ch.received(o, tag, len(payload)))
+}
+
+// received is the status of o once it holds all that fits of a message.
+func (ch *channel) received(o *op, tag, size int) Status {
+	status := Status{Source: ch.rank, Tag: tag, Bytes: min(size, len(o.Buf))}
+	if size != len(o.Buf) {
+		status.Err = ch.lengthError(tag, size, len(o.Buf))
+	}
+	return status
+}
+
+func (ch *channel) lengthError(tag, size, room int) error {
+	switch {
+	case size > room:
+		return fmt.Errorf("%w: rank %d sent %d bytes and the buffer holds %d; use a larger one, or Probe for the size",
+			ErrTruncated, ch.rank, size, room)
+	case ch.context.hints.ExactLength && !isCollectiveTag(tag):
+		return fmt.Errorf("%w: mpi_assert_exact_length is set, but rank %d sent %d bytes for a buffer of %d",
+			ErrAssertion, ch.rank, size, room)
+	}
+	return nil
+}
+
+// repost puts back a receive whose offer m was retracted. If a later receive
+// has meanwhile taken a message that o would have matched, giving o the next
+// one would deliver out of order, so o fails instead.
+func (e *Engine) repost(o *op, m *message) {
+	overtaken := m.channel.queue(o.Tag).taken > m.serial && !o.context.hints.AllowOvertaking
+	switch {
+	case overtaken || o.exact:
+		e.complete(o, o.unfinished(ErrRetracted))
+		return
+	case o.impatient || e.finalizing:
+		e.complete(o, o.unfinished(nil))
+		return
+	}
+	o.node.unlink()
+	if o.Rank == AnySource {
+		o.moveTo(nil)
+	}
+	if e.post(o); o.phase != posted {
+		return
+	}
+	for later := o.queueOf().posted.front(); later != o; later = later.node.following() {
+		if later.order > o.order {
+			o.node.unlink()
+			o.node.insertBefore(&later.node)
+			break
+		}
+	}
+}

@@ -1,0 +1,83 @@
+package rndv
+
+import (
+	"math/bits"
+
+	"github.com/ibex-rdma/ibex/internal/wire"
+	"github.com/ibex-rdma/ibex/reqtable"
+)
+
+// message is an offer, or an eager message that came before its receive.
+type message struct {
+	nodes   [4]node[message] // one for each pattern that matches it
+	channel *channel
+	tag     int
+	size    int
+	serial  uint64 // its place in its channel
+	payload []byte
+
+	send     reqtable.Handle // the sender's op, if this is an offer
+	receiver *op             // the receive that matched the offer
+	lost     error           // why the offer can no longer be claimed
+}
+
+func (m *message) offered() bool { return m.send != 0 }
+
+func (m *message) status() Status { return Status{Source: m.channel.rank, Tag: m.tag, Bytes: m.size} }
+
+func (m *message) unlink() {
+	for i := range m.nodes {
+		m.nodes[i].unlink()
+	}
+}
+
+// discard drops a message that no receive will take, and tells its sender.
+func (e *Engine) discard(m *message) {
+	m.unlink()
+	p := m.channel.peer
+	if !m.offered() {
+		p.refund(m.size)
+	} else if m.lost == nil {
+		delete(p.offersIn, m.send)
+		p.note(wire.Header{Kind: wire.Refuse, Word: uint64(m.send)}, nil)
+	}
+	e.messages.put(m)
+}
+
+// messagePool recycles messages with their payloads, whose capacities are
+// powers of two. It keeps at most one peer's worth of eager credit.
+type messagePool struct {
+	classes [25][]*message
+	bytes   int
+}
+
+func sizeClass(size int) int { return bits.Len(uint(max(size, 16) - 1)) }
+
+func (p *messagePool) get(size int) *message {
+	class := sizeClass(size)
+	spare := p.classes[class]
+	if len(spare) == 0 {
+		m := &message{payload: make([]byte, size, 1<<class)}
+		for i := range m.nodes {
+			m.nodes[i].owner = m
+		}
+		return m
+	}
+	m := spare[len(spare)-1]
+	spare[len(spare)-1] = nil
+	p.classes[class] = spare[:len(spare)-1]
+	p.bytes -= eagerCost(cap(m.payload))
+	m.payload = m.payload[:size]
+	return m
+}
+
+// put takes a message that is in no queue.
+func (p *messagePool) put(m *message) {
+	if p.bytes >= eagerWindow {
+		return
+	}
+	m.channel, m.send, m.receiver, m.lost = nil, 0, nil, nil
+	p.bytes += eagerCost(cap(m.payload))
+	class := sizeClass(cap(m.payload))
+	p.classes[class] = append(p.classes[class], m)
+}

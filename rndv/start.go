@@ -1,0 +1,235 @@
+package rndv
+
+import (
+	"context"
+	"fmt"
+)
+
+// check validates an operation of the program's.
+func (c *Context) check(s *Spec) error {
+	if s.Tag >= 0 && uint(s.Rank) < uint(len(c.members)) && !c.retired && c.abandoned == nil {
+		return nil
+	}
+	if s.collective {
+		return c.checkCollective(s.Tag)
+	}
+	if err := c.usable(); err != nil {
+		return err
+	}
+	anySource, anyTag := s.Kind.matches() && s.Rank == AnySource, s.Kind.matches() && s.Tag == AnyTag
+	switch {
+	case !anySource && uint(s.Rank) >= uint(len(c.members)):
+		return fmt.Errorf("%w: rank %d; this communicator has ranks 0 to %d", ErrInvalid, s.Rank, len(c.members)-1)
+	case !anyTag && s.Tag < 0:
+		return fmt.Errorf("%w: tag %d; a tag is 0 or more, or AnyTag in a receive", ErrInvalid, s.Tag)
+	case anySource && c.hints.NoAnySource:
+		return fmt.Errorf("%w: mpi_assert_no_any_source is set; name the source, or clear the hint", ErrAssertion)
+	case anyTag && c.hints.NoAnyTag:
+		return fmt.Errorf("%w: mpi_assert_no_any_tag is set; name the tag, or clear the hint", ErrAssertion)
+	}
+	return nil
+}
+
+// Start begins an operation and returns its request.
+func (c *Context) Start(s *Spec) (Ref, error) {
+	e := c.engine
+	e.lock()
+	defer e.unlock()
+	if err := c.check(s); err != nil {
+		return Ref{}, err
+	}
+	o, err := c.start(s)
+	if err != nil {
+		return Ref{}, err
+	}
+	return Ref{e, o.handle}, nil
+}
+
+// start begins a valid operation in a new op.
+func (c *Context) start(s *Spec) (*op, error) {
+	o, err := c.engine.newOp(s.Kind)
+	if err != nil {
+		return nil, err
+	}
+	if s.Kind == Send {
+		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
+			o.phase, o.status = done, c.sent(s.Tag, len(s.Buf))
+			ch.peer.depart()
+			return o, nil
+		}
+	}
+	o.Spec, o.context = *s, c
+	c.engine.activate(o)
+	return o, nil
+}
+
+// activate begins the operation that o describes.
+func (e *Engine) activate(o *op) {
+	var ch *channel
+	if o.Rank != AnySource {
+		ch = o.context.channelTo(o.Rank)
+	}
+	e.begin(o, ch)
+	if o.Kind.matches() {
+		o.exact = false
+		e.post(o)
+	} else {
+		ch.enqueue(o)
+	}
+	e.pumpSoon()
+}
+
+// Do runs an operation to its end. When it returns, the buffer is not in use.
+func (c *Context) Do(ctx context.Context, s *Spec) (Status, error) {
+	if err := ctx.Err(); err != nil {
+		return EmptyStatus(), err
+	}
+	e := c.engine
+	e.lock()
+	defer e.unlock()
+	if err := c.check(s); err != nil {
+		return EmptyStatus(), err
+	}
+	if s.Kind == Send {
+		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
+			ch.peer.departNow()
+			return c.sent(s.Tag, len(s.Buf)), nil
+		}
+	}
+	o, err := c.start(s)
+	if err != nil {
+		return EmptyStatus(), err
+	}
+	status := e.see(ctx, o)
+	e.release(o)
+	return status, status.Err
+}
+
+// see sees o through for a blocking call, which holds its only handle. If ctx
+// ends first it cancels o, or lets it finish where that is too late.
+func (e *Engine) see(ctx context.Context, o *op) Status {
+	if o.phase.pending() {
+		if err := e.await(ctx, o); err != nil {
+			e.abandon(o, err)
+		}
+	}
+	e.flush()
+	if o.status.Canceled { // by Finalize
+		o.status.Canceled, o.status.Err = false, errSessionClosed
+	}
+	return o.status
+}
+
+// abandon ends o, of which the caller holds the only handle, as soon as its
+// buffer is free: with err, unless it finishes first.
+func (e *Engine) abandon(o *op, err error) {
+	if !o.phase.pending() {
+		return
+	}
+	if ch := o.channel; ch != nil && ch.peer.awaitingConnection() {
+		err = fmt.Errorf("ibex: still connecting to rank %d, which may not have opened this session yet: %w", ch.rank, err)
+	}
+	e.cancel(o, err)
+	e.pumpSoon()
+	if o.phase.pending() {
+		_ = e.await(context.Background(), o)
+		if o.status.Canceled {
+			o.status = o.unfinished(err)
+		} else if o.status.Err != nil {
+			o.status.Err = fmt.Errorf("%w (after %w)", o.status.Err, err)
+		}
+	}
+}
+
+// Exchange runs a send and a receive at once, and returns the receive's status.
+func (c *Context) Exchange(ctx context.Context, send, recv Spec) (Status, error) {
+	if err := ctx.Err(); err != nil {
+		return EmptyStatus(), err
+	}
+	e := c.engine
+	e.lock()
+	defer e.unlock()
+	for _, s := range [...]*Spec{&send, &recv} {
+		if err := c.check(s); err != nil {
+			return EmptyStatus(), err
+		}
+	}
+	in, err := c.start(&recv)
+	if err != nil {
+		return EmptyStatus(), err
+	}
+	defer e.release(in)
+	out, err := c.start(&send)
+	if err == nil {
+		err = e.see(ctx, out).Err
+		e.release(out)
+	}
+	if err != nil {
+		e.abandon(in, err)
+		return in.status, err
+	}
+	status := e.see(ctx, in)
+	return status, status.Err
+}
+
+// Persist returns an inactive request that StartAll runs, any number of times.
+func (c *Context) Persist(s Spec) (Ref, error) {
+	e := c.engine
+	e.lock()
+	defer e.unlock()
+	if err := c.check(&s); err != nil {
+		return Ref{}, err
+	}
+	o, err := e.newOp(s.Kind)
+	if err != nil {
+		return Ref{}, err
+	}
+	o.Spec, o.context, o.persistent = s, c, true
+	return Ref{e, o.handle}, nil
+}
+
+// StartAll starts inactive persistent requests, in order: all of them, or on an error none.
+func StartAll[R ~Ref](reqs []R) error {
+	e, err := engineOf(reqs)
+	if err != nil || len(reqs) == 0 {
+		return err
+	}
+	if e == nil {
+		return errNotPersistent
+	}
+	e.lock()
+	defer e.unlock()
+	// Each request is marked as it passes, which catches one that is listed twice.
+	for i, r := range reqs {
+		o, err := e.startable(Ref(r))
+		if err != nil {
+			for _, marked := range reqs[:i] {
+				e.lookup(Ref(marked)).phase = inactive
+			}
+			return err
+		}
+		o.phase = done
+	}
+	for _, r := range reqs {
+		e.activate(e.lookup(Ref(r)))
+	}
+	return nil
+}
+
+var (
+	errNotPersistent = fmt.Errorf("%w: only a request from SendInit or RecvInit can be started", ErrInvalid)
+	errActive        = fmt.Errorf("%w: the request is active; complete it with Wait or Test before starting it again", ErrInvalid)
+)
+
+func (e *Engine) startable(r Ref) (*op, error) {
+	o := e.lookup(r)
+	switch {
+	case o == nil && r.engine != nil:
+		return nil, ErrStale
+	case o == nil || !o.persistent:
+		return nil, errNotPersistent
+	case o.phase != inactive:
+		return nil, errActive
+	}
+	return o, o.context.check(&o.Spec)
+}
