@@ -62,6 +62,18 @@ func NewNode(tb testing.TB, open func(link.Host) link.Link) *Node {
 	return n
 }
 
+// Opener opens a link that needs no settings.
+type Opener func(link.Host) (link.Link, error)
+
+// MustOpen is NewNode for an Opener.
+func MustOpen(tb testing.TB, open Opener) *Node {
+	return NewNode(tb, func(host link.Host) link.Link {
+		l, err := open(host)
+		require.NoError(tb, err)
+		return l
+	})
+}
+
 // Close closes the link, once.
 func (n *Node) Close() {
 	if !n.closed {

@@ -33,6 +33,7 @@ func Run(t *testing.T, open func(t *testing.T, host link.Host) link.Link) {
 		{"ManyConnections", testManyConnections},
 		{"WakeForFrame", testWakeForFrame},
 		{"WakeForRoom", testWakeForRoom},
+		{"WakeForOwnCalls", testWakeForOwnCalls},
 		{"SleepyPingPong", testSleepyPingPong},
 		{"SleepyFlood", testSleepyFlood},
 		{"ConnectAlone", testConnectAlone},

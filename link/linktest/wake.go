@@ -61,17 +61,46 @@ func testWakeForRoom(s *suite) {
 		for !s.settle(a.Node, func() bool { return a.Send(size) }) {
 			s.flood(a)
 		}
-		woken := make(chan bool, 1)
-		go func() { woken <- a.Node.sleep() }()
-		for len(woken) == 0 {
-			if !b.Node.Poll() {
-				time.Sleep(time.Millisecond)
-			}
-		}
-		require.True(s, <-woken, "room did not wake the sender")
+		s.drainUntilWoken(a, b)
 		s.send(a, b, size)
 		s.deliver(a, b)
 	}
+}
+
+// testWakeForOwnCalls uses a link that is already armed, as an engine does when
+// one goroutine sleeps and another sends.
+func testWakeForOwnCalls(s *suite) {
+	a, b, err := Dial(s.node(), s.node())
+	require.NoError(s, err)
+	a.Start()
+	s.settle(b.Node, never)
+	b.Start()
+	s.send(a, a, 24)
+	require.True(s, b.Node.sleep(), "a connection started after Arm did not wake the engine")
+	s.deliver(a, b)
+
+	s.settle(a.Node, never)
+	s.flood(a)
+	s.drainUntilWoken(a, b)
+	s.deliver(a, b)
+
+	s.settle(a.Node, never)
+	a.Cut()
+	require.True(s, a.Node.sleep(), "Closed is due, but did not wake the engine")
+	s.awaitClosed(a)
+}
+
+// drainUntilWoken has the receiver make room while the sender sleeps.
+func (s *suite) drainUntilWoken(from, to *End) {
+	s.Helper()
+	woken := make(chan bool, 1)
+	go func() { woken <- from.Node.sleep() }()
+	for len(woken) == 0 {
+		if !to.Node.Poll() {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	require.True(s, <-woken, "room did not wake the sender")
 }
 
 // together runs each end on its own goroutine.
