@@ -57,7 +57,12 @@ func New(n int) ([]byte, *os.File, error) {
 	return bytes, file, nil
 }
 
+// mapOver avoids unix.MmapPtr, which turns the result into a pointer and so trips checkptr.
 func mapOver(at unsafe.Pointer, size, fd, flags int) error {
-	_, err := unix.MmapPtr(fd, 0, at, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, flags|unix.MAP_FIXED)
-	return os.NewSyscallError("mmap", err)
+	_, _, errno := unix.Syscall6(unix.SYS_MMAP, uintptr(at), uintptr(size),
+		unix.PROT_READ|unix.PROT_WRITE, uintptr(flags|unix.MAP_FIXED), uintptr(fd), 0)
+	if errno != 0 {
+		return os.NewSyscallError("mmap", errno)
+	}
+	return nil
 }
