@@ -34,6 +34,7 @@ const (
 	Probe     // reports a message and leaves it
 	MatchOnly // takes a message out of matching, for Receive
 	flush     // proves that earlier sends have arrived
+	task      // stands for a collective that runs on a goroutine
 )
 
 func (k Kind) sends() bool   { return k <= SendSync }
@@ -51,6 +52,7 @@ const (
 	matched                // receive, in peer.matched until it may claim
 	claimed                // receive that awaits the commit, or send in peer.steps that will make it
 	committed              // send or receive whose bytes are moving
+	delegated              // task, which only its goroutine can end
 )
 
 func (p phase) pending() bool { return p > done }
@@ -151,6 +153,14 @@ func (e *Engine) complete(o *op, status Status) {
 	o.channel = nil
 	e.pending--
 	e.advanced++
+	e.announce(o)
+	if c.pending--; c.pending == 0 && c.retired {
+		c.settle()
+	}
+}
+
+// announce tells whoever waits that o is done.
+func (e *Engine) announce(o *op) {
 	if len(o.waiters) > 0 {
 		e.wakeAll(&o.waiters)
 	}
@@ -161,9 +171,6 @@ func (e *Engine) complete(o *op, status Status) {
 	}
 	if o.detached {
 		e.release(o)
-	}
-	if c.pending--; c.pending == 0 && c.retired {
-		c.settle()
 	}
 }
 
@@ -192,7 +199,7 @@ func (o *op) unfinished(err error) Status {
 // return. Otherwise it sees to it that a stalled peer cannot hold o for long.
 func (e *Engine) cancel(o *op, err error) {
 	switch o.phase {
-	case inactive, done:
+	case inactive, done, delegated:
 	case offered:
 		o.channel.peer.retract(o)
 		fallthrough

@@ -20,7 +20,7 @@ import (
 )
 
 // large is past every link's eager limit.
-const large = 200_000
+const large = 140_000
 
 // testLinks are the links that this run covers: rc under softroce, and the others on the host.
 func testLinks() []string {

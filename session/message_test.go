@@ -19,7 +19,7 @@ import (
 // its ways: a cache line, inline data, an MTU, a frame, and a piece of a transfer.
 func boundarySizes(link string) []int {
 	const header = 16
-	frame := map[string]int{"rc": 8<<10 + 64, "shm": 32<<10 + 64, "self": 32<<10 + 64, "tcp": 64<<10 + 64}[link]
+	frame := map[string]int{"rc": 8<<10 + 64, "shm": 32<<10 + 64, "self": 32<<10 + 64, "tcp": 128<<10 + 64}[link]
 	sizes := []int{0, 1}
 	for _, edge := range []int{56 - header, 64 - header, 256 - header, 512 - header, 1024 - header, 4096 - header, frame - header, 2 * (frame - 64)} {
 		sizes = append(sizes, edge-1, edge, edge+1)
