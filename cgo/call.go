@@ -37,11 +37,12 @@ func load(name string, symbols []symbol) error {
 // The methods below treat uintptr(unsafe.Pointer(p)) in an argument list as
 // syscall.Syscall does: p's memory stays alive and in place for the call.
 
-// value calls a function that returns an int, and gives errno beside it.
+// count calls a function that returns a count, or a negated error number.
 //
 //go:uintptrescapes
-func (fn function) value(args ...uintptr) (int, error) {
-	return callInt(fn, pad(args))
+func (fn function) count(args ...uintptr) (int, error) {
+	count, _ := callInt(fn, pad(args))
+	return max(count, 0), statusError(min(count, 0))
 }
 
 // status calls a function that returns zero for success, and otherwise either
@@ -49,12 +50,20 @@ func (fn function) value(args ...uintptr) (int, error) {
 //
 //go:uintptrescapes
 func (fn function) status(args ...uintptr) error {
-	status, errno := callInt(fn, pad(args))
-	if status == -1 && errno != nil {
-		return errno
-	}
-	return statusError(status)
+	return resultError(callInt(fn, pad(args)))
 }
+
+// status3 is status for frequent calls: a variadic list would be allocated.
+//
+//go:uintptrescapes
+func (fn function) status3(a, b, c uintptr) error {
+	return resultError(callInt(fn, arguments{a, b, c}))
+}
+
+// void calls a function that returns nothing.
+//
+//go:uintptrescapes
+func (fn function) void(a, b uintptr) { _, _ = callInt(fn, arguments{a, b}) }
 
 // object calls a function that returns NULL, with errno set, for failure.
 //
@@ -73,6 +82,13 @@ func (fn function) object(args ...uintptr) (unsafe.Pointer, error) {
 func pad(args []uintptr) (padded arguments) {
 	copy(padded[:], args)
 	return padded
+}
+
+func resultError(status int, errno error) error {
+	if status == -1 && errno != nil {
+		return errno
+	}
+	return statusError(status)
 }
 
 // statusError accepts either sign, since providers differ.

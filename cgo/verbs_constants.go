@@ -1,5 +1,6 @@
-//nolint:revive,staticcheck // The constants keep their C names, by which the ABI test finds them.
 package cgo
+
+// The constants keep their C names, by which the ABI test finds them.
 
 // Transports.
 const (

@@ -72,7 +72,7 @@ func WithDevices(use func([]*Device)) error {
 		return err
 	}
 	use(unsafe.Slice((**Device)(list), count))
-	_, _ = ibv.freeDeviceList.value(uintptr(list)) // returns void
+	ibv.freeDeviceList.void(uintptr(list), 0)
 	return nil
 }
 
@@ -99,11 +99,8 @@ func (c *Context) QueryGIDTable() ([]GIDEntry, error) {
 	// The kernel's interface gives the buffer's length 16 bits.
 	const entrySize = unsafe.Sizeof(GIDEntry{})
 	entries := make([]GIDEntry, (1<<16-1)/entrySize)
-	count, _ := ibv.queryGIDTable.value(uintptr(unsafe.Pointer(c)), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), 0, entrySize)
-	if count < 0 {
-		return nil, statusError(count)
-	}
-	return entries[:count], nil
+	count, err := ibv.queryGIDTable.count(uintptr(unsafe.Pointer(c)), uintptr(unsafe.Pointer(&entries[0])), uintptr(len(entries)), 0, entrySize)
+	return entries[:count], err
 }
 
 // QueryPKey calls ibv_query_pkey, and returns the key in host order.
@@ -113,17 +110,14 @@ func (c *Context) QueryPKey(port uint8, index int) (uint16, error) {
 	return binary.BigEndian.Uint16(key[:]), err
 }
 
-// TakeAsyncEvent gets an event, lets read look at it and acknowledges it.
-// The object that the event names may be destroyed once read has returned.
-func (c *Context) TakeAsyncEvent(read func(*AsyncEvent)) error {
-	var event AsyncEvent
-	if err := ibv.getAsyncEvent.status(uintptr(unsafe.Pointer(c)), uintptr(unsafe.Pointer(&event))); err != nil {
-		return err
-	}
-	read(&event)
-	_, _ = ibv.ackAsyncEvent.value(uintptr(unsafe.Pointer(&event))) // returns void
-	return nil
+// GetAsyncEvent calls ibv_get_async_event. The object that the event names
+// cannot be destroyed until the event has been acknowledged.
+func (c *Context) GetAsyncEvent(event *AsyncEvent) error {
+	return ibv.getAsyncEvent.status3(uintptr(unsafe.Pointer(c)), uintptr(unsafe.Pointer(event)), 0)
 }
+
+// Ack calls ibv_ack_async_event.
+func (e *AsyncEvent) Ack() { ibv.ackAsyncEvent.void(uintptr(unsafe.Pointer(e)), 0) }
 
 // CQ is the element of an event about a CQ.
 func (e *AsyncEvent) CQ() *CQ { return *(**CQ)(unsafe.Pointer(&e.element)) }
@@ -178,11 +172,11 @@ type CQEvent struct{ cq, tag uintptr }
 
 // TakeEvent gets and acknowledges an event, and returns the tag of its CQ.
 func (ch *CompChannel) TakeEvent(event *CQEvent) (tag uintptr, err error) {
-	err = ibv.getCQEvent.status(uintptr(unsafe.Pointer(ch)), uintptr(unsafe.Pointer(&event.cq)), uintptr(unsafe.Pointer(&event.tag)))
+	err = ibv.getCQEvent.status3(uintptr(unsafe.Pointer(ch)), uintptr(unsafe.Pointer(&event.cq)), uintptr(unsafe.Pointer(&event.tag)))
 	if err != nil {
 		return 0, err
 	}
-	_, _ = ibv.ackCQEvents.value(event.cq, 1) // returns void
+	ibv.ackCQEvents.void(event.cq, 1)
 	return event.tag, nil
 }
 

@@ -88,5 +88,5 @@ func (cq *CQ) Arm(solicitedOnly bool) error {
 	if solicitedOnly {
 		flag = 1
 	}
-	return function(cq.context.reqNotifyCQ).status(uintptr(unsafe.Pointer(cq)), flag)
+	return function(cq.context.reqNotifyCQ).status3(uintptr(unsafe.Pointer(cq)), flag, 0)
 }

@@ -105,8 +105,8 @@ func (e AsyncEvent) String() string {
 	}
 }
 
-func (e *AsyncEvent) read(raw *cgo.AsyncEvent) {
-	e.Type = EventType(raw.Type)
+func readAsyncEvent(raw *cgo.AsyncEvent) AsyncEvent {
+	e := AsyncEvent{Type: EventType(raw.Type)}
 	switch eventTypes[e.Type].about {
 	case aboutCQ:
 		e.CQ = CQID(raw.CQ().Tag)
@@ -118,6 +118,7 @@ func (e *AsyncEvent) read(raw *cgo.AsyncEvent) {
 		e.Port = PortNum(raw.Port())
 	case aboutDevice:
 	}
+	return e
 }
 
 // AsyncFD returns a descriptor that is readable while TryAsyncEvent has an
@@ -130,9 +131,12 @@ const callGetAsyncEvent = "ibv_get_async_event"
 // TryAsyncEvent takes and acknowledges an event if there is one. It never blocks.
 func (d *Device) TryAsyncEvent() (event AsyncEvent, ok bool, err error) {
 	err = d.h.use(callGetAsyncEvent, func(raw *cgo.Context) error {
-		err := raw.TakeAsyncEvent(event.read)
-		ok = err == nil
-		return unlessEmpty(callGetAsyncEvent, err)
+		if err := raw.GetAsyncEvent(&d.taken); err != nil {
+			return unlessEmpty(callGetAsyncEvent, err)
+		}
+		defer d.taken.Ack()
+		event, ok = readAsyncEvent(&d.taken), true
+		return nil
 	})
 	return event, ok, err
 }

@@ -88,6 +88,7 @@ type Device struct {
 	h      handle[cgo.Context]
 	attr   DeviceAttr
 	events eventFD
+	taken  cgo.AsyncEvent // work space, under h.mu
 }
 
 // Devices returns the names of this host's devices, sorted. It never returns
