@@ -75,6 +75,8 @@ func (o CompletionOpcode) String() string {
 type Status uint32 //nolint:errname // Success is a Status too.
 
 // The statuses.
+//
+//nolint:errname // Success is one of them.
 const (
 	StatusSuccess              Status = cgo.IBV_WC_SUCCESS
 	StatusLocalLength          Status = cgo.IBV_WC_LOC_LEN_ERR
@@ -107,7 +109,7 @@ var statuses = map[Status]struct{ text, cure string }{
 	StatusRemoteInvalidRequest: {"remote invalid request", "check the peer's QP access, receive length and MaxDestRdAtomic, and an atomic's alignment"},
 	StatusRemoteAccess:         {"remote access error", "check the remote key and range, and the access of the peer's MR and QP"},
 	StatusRemoteOperation:      {"remote operation error", "the peer could not complete the request: check its receive's length and key"},
-	StatusRetryExceeded:        {"transport retries exceeded", "the peer does not answer: check that it is alive and ready to receive, and the path, MTU, QPN and PSN"},
+	StatusRetryExceeded:        {"transport retries exceeded", "the peer does not answer: check that it is alive and ready to receive, that both GIDs have one type and IP family, and the MTU, QPN and PSN"},
 	StatusRNRRetryExceeded:     {"receiver-not-ready retries exceeded", "have the peer post receives first, or raise RNRRetry"},
 	StatusRemoteAbort:          {"aborted by the peer", seeKernelLog},
 	StatusFatal:                {"fatal error", seeKernelLog},

@@ -94,15 +94,20 @@ type transition struct {
 
 // ToInit moves the QP from reset to init, where receives can be posted.
 func (qp *QP) ToInit(attr InitAttr) error {
-	t := transition{
+	return qp.modify(transition{
 		from: StateReset, to: StateInit,
-		attr:   cgo.QPAttr{Port: uint8(attr.Port), PKeyIndex: attr.PKeyIndex, Access: uint32(attr.Access & accessRemote), QKey: uint32(attr.QKey)},
-		mask:   cgo.IBV_QP_PORT | cgo.IBV_QP_PKEY_INDEX | qp.maskFor(cgo.IBV_QP_ACCESS_FLAGS, cgo.IBV_QP_QKEY),
-		limits: func(d *Device) []limit { return []limit{d.portLimit(attr.Port)} },
+		attr: cgo.QPAttr{Port: uint8(attr.Port), PKeyIndex: attr.PKeyIndex, Access: uint32(attr.Access & accessRemote), QKey: uint32(attr.QKey)},
+		mask: cgo.IBV_QP_PORT | cgo.IBV_QP_PKEY_INDEX | qp.maskFor(cgo.IBV_QP_ACCESS_FLAGS, cgo.IBV_QP_QKEY),
+		limits: func(d *Device) []limit {
+			limits := []limit{d.portLimit(attr.Port)}
+			if port, err := d.queryPort(attr.Port); err == nil { // otherwise the transition fails too
+				limits = append(limits, limit{"PKeyIndex", int(attr.PKeyIndex), 0, max(int(port.PKeyTableLen)-1, 0)})
+			}
+			return limits
+		},
 		detail: fmt.Sprintf("port %d, pkey index %d", attr.Port, attr.PKeyIndex),
 		cures:  cures{syscall.EINVAL: "take the pkey index from Device.PKeys"},
-	}
-	return qp.modify(t)
+	})
 }
 
 // ToRTR moves the QP from init to ready-to-receive. On RoCE it resolves the
