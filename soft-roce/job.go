@@ -102,6 +102,17 @@ func Start(ctx context.Context, opts Options, command ...string) (*Job, error) {
 }
 
 func (j *Job) start(ctx context.Context, p *plan) error {
+	if p.Mode != ModeVM {
+		device, err := workingDevice(ctx)
+		if err == nil {
+			p.Log.Debug("running on the host", "device", device)
+			return j.startOnHost(ctx, p, device)
+		}
+		if p.Mode == ModeHost {
+			return fmt.Errorf("%w; add one with sudo softroce up, or use mode auto or vm", err)
+		}
+		p.Log.Debug("running in a VM", "reason", err)
+	}
 	return j.startGuests(ctx, p)
 }
 

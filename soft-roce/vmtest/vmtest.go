@@ -87,8 +87,8 @@ func Run(t *testing.T, opts softroce.Options, body func(host int)) {
 	}
 }
 
-// Cut, called in the body of Run, silently drops all frames to and from a host.
-// It takes effect a moment after it returns.
+// Cut silently drops all frames to and from a host. Call it in the body of Run,
+// on any host; it takes effect a moment after it returns.
 func Cut(host int) { tell("cut", host) }
 
 // Mend undoes Cut.
