@@ -86,7 +86,7 @@ var table = []setting{
 	}, {
 		name: "IBEX_LIVENESS", field: "Liveness", fallback: "15s",
 		binding: duration(func(s *state) *time.Duration { return &s.Liveness }),
-		help:    "A cut wire is noticed within this time, or within 2s if it is less. A stopped process is not dead.",
+		help:    "A cut wire is noticed within this time, or within 3s if it is less. A stopped process is not dead.",
 	}, {
 		name: "IBEX_START_TIMEOUT", field: "StartTimeout", fallback: "5m",
 		binding: duration(func(s *state) *time.Duration { return &s.StartTimeout }),
