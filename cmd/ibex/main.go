@@ -1,0 +1,29 @@
+// Command ibex starts jobs on this host and shows the settings in force.
+package main
+
+import (
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ibex-rdma/ibex/internal/launch"
+)
+
+func main() {
+	if err := newCommand().Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "ibex:", err)
+		os.Exit(launch.ExitCode(err))
+	}
+}
+
+func newCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "ibex",
+		Short:         "Start ibex jobs and inspect their settings",
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.AddCommand(runCommand(), configCommand())
+	return root
+}
