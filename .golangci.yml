@@ -160,7 +160,3 @@ linters:
           deny:
             - pkg: github.com/ibex-rdma/ibex/
               desc: any package or test must be able to import this one
-        only-cgo-calls-c:
-          files: ["$all", "!${base-path}/cgo/**", "!$test"]
-          deny:
-            - {pkg: C$, desc: C belongs in package cgo}

@@ -31,6 +31,8 @@ deps:
 	.ci/install-packages
 	go run ./cmd/softroce fetch
 
+# depguard cannot see import "C", so go list checks that only cgo/ has it.
 lint:
+	! go list -f '{{if .CgoFiles}}{{.ImportPath}} imports C{{end}}' $(PKGS) | grep -v '/ibex/cgo[ /]'
 	go vet $(PKGS)
 	go run $(GOLANGCI_LINT) run $(PKGS)
