@@ -92,6 +92,9 @@ func compile(t *testing.T, claims []claim) (string, error) {
 }
 
 func TestDeclarationsMatchVerbsHeader(t *testing.T) {
+	if rxetest.InVM() {
+		t.Skip("the host checks the same header, and compiles many times faster")
+	}
 	if output, err := compile(t, nil); err != nil {
 		rxetest.Missing(t, fmt.Sprintf("cc or infiniband/verbs.h (apt-get install gcc libibverbs-dev): %v %s", err, output))
 	}
