@@ -48,10 +48,12 @@ func Fill(buf []byte, seed int) {
 
 // Filled reports whether buf holds what Fill writes.
 func Filled(buf []byte, seed int) bool {
-	for ok := true; len(buf) > 0; seed++ {
-		if buf, ok = bytes.CutPrefix(buf, pattern(seed, len(buf))); !ok {
+	for ; len(buf) > 0; seed++ {
+		rest, ok := bytes.CutPrefix(buf, pattern(seed, len(buf)))
+		if !ok {
 			return false
 		}
+		buf = rest
 	}
 	return true
 }

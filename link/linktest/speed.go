@@ -1,9 +1,9 @@
 package linktest
 
 import (
-	"context"
 	"fmt"
 	"runtime"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -18,6 +18,7 @@ const headerSize = 16
 type runner struct {
 	link     link.Link
 	conn     link.Conn
+	copyIn   func(dst, src []byte)
 	buf      []byte // payloads go from it and into it, in turn
 	filled   int
 	received int // payload bytes
@@ -28,6 +29,10 @@ func runners(tb testing.TB, open Opener, size int) (a, b *runner) {
 	require.NoError(tb, err)
 	start := func(e *End) *runner {
 		r := &runner{link: e.Node.Link, conn: e.Conn, buf: make([]byte, size)}
+		r.copyIn = func(dst, src []byte) { copy(dst, src) }
+		if copier, ok := e.Conn.(interface{ CopyIn(dst, src []byte) }); ok {
+			r.copyIn = copier.CopyIn
+		}
 		Fill(r.buf, 1)
 		r.conn.Start(r)
 		return r
@@ -53,7 +58,8 @@ func (r *runner) send() {
 	for rest := r.buf; len(rest) > 0; {
 		n := min(len(rest), chunk)
 		if room := r.conn.Reserve(headerSize + n); room != nil {
-			rest = rest[copy(room[headerSize:], rest[:n]):]
+			r.copyIn(room[headerSize:], rest[:n])
+			rest = rest[n:]
 			r.conn.Commit(headerSize + n)
 		} else {
 			r.link.Poll()
@@ -109,10 +115,10 @@ func Benchmark(b *testing.B, open Opener) {
 // race runs each end's step b.N times.
 func race(b *testing.B, open Opener, size int, first, second func(*runner)) {
 	x, y := runners(b, open, size)
-	running, done := context.WithCancel(context.Background())
+	var done atomic.Bool
 	b.ResetTimer()
 	go func() {
-		defer done()
+		defer done.Store(true)
 		for range b.N {
 			second(y)
 		}
@@ -120,7 +126,7 @@ func race(b *testing.B, open Opener, size int, first, second func(*runner)) {
 	for range b.N {
 		first(x)
 	}
-	for running.Err() == nil {
+	for !done.Load() {
 		x.link.Poll()
 	}
 	b.StopTimer()

@@ -37,6 +37,7 @@ type conn struct {
 	wanted int   // the room that the last Reserve lacked, or zero
 	err    error // why the connection is broken
 	reader
+	copier
 
 	link      *shmLink
 	mapping   []byte

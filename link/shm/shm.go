@@ -53,8 +53,7 @@ func (*shmLink) Name() string { return "shm" }
 func (l *shmLink) Poll() bool {
 	busy := l.board.Deliver()
 	// Backwards, because a connection that fails takes itself off the list.
-	for i := len(l.polled) - 1; i >= 0; i-- {
-		c := l.polled[i]
+	for _, c := range slices.Backward(l.polled) {
 		if !c.in.empty() {
 			c.receive(batchFrames, batchBytes)
 			busy = true

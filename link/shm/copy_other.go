@@ -1,0 +1,6 @@
+//go:build !amd64
+
+package shm
+
+// copyPastCache is a plain copy, since arm64 cores switch to streaming by themselves.
+func copyPastCache(dst, src []byte) { copy(dst[:len(src)], src) }
