@@ -118,6 +118,7 @@ func (c *conn) release() error {
 	c.discardInput() // unread input would turn the close into a reset
 	c.phase = released
 	delete(c.link.conns, c.fd)
+	c.link.noteLone()
 	// Closing is not enough while a child between fork and exec shares the socket.
 	_ = unix.EpollCtl(c.link.epoll, unix.EPOLL_CTL_DEL, c.fd, nil)
 	return unix.Close(c.fd)

@@ -102,18 +102,23 @@ func (b *inbox) due() (int, error) {
 	return b.head + prefixSize + int(size), nil
 }
 
-// receive reads, and delivers the frames that are whole.
-func (c *conn) receive() {
+// receive reads, and delivers the frames that are whole. It reports whether there
+// was anything to read.
+func (c *conn) receive() bool {
 	if c.in == nil {
 		c.in = c.link.inboxes.get()
 	}
-	if err := c.fill(); err != nil {
+	before := c.tail
+	err := c.fill()
+	if err != nil {
 		c.fail(errors.Join(c.sendErr, err))
 	}
+	busy := err != nil || c.tail > before
 	if c.head == c.tail {
 		c.link.inboxes.put(&c.in)
 		c.head, c.tail = 0, 0
 	}
+	return busy
 }
 
 // fill reads once, or as often as it takes to finish a frame that passes readAhead.

@@ -29,6 +29,9 @@ type tcpLink struct {
 	epoll  int
 	events [16]unix.EpollEvent
 	conns  map[int]*conn // by descriptor
+	// lone is the only connection, if there is just one. Poll reads it directly,
+	// which saves a system call on every frame.
+	lone *conn
 	// roomCame says that Arm has yet to report that a refused Reserve would succeed.
 	roomCame bool
 
@@ -76,13 +79,27 @@ func (l *tcpLink) Connect(ctx context.Context, h link.Handshake) (link.Conn, err
 		return nil, errors.Join(os.NewSyscallError("tcp: epoll_ctl", err), unix.Close(fd))
 	}
 	l.conns[fd] = c
+	l.noteLone()
 	return c, nil
+}
+
+// noteLone follows each change to conns.
+func (l *tcpLink) noteLone() {
+	l.lone = nil
+	if len(l.conns) == 1 {
+		for _, l.lone = range l.conns {
+			break
+		}
+	}
 }
 
 func (l *tcpLink) Poll() bool {
 	busy := l.board.Deliver()
 	if len(l.conns) == 0 {
 		return busy
+	}
+	if c := l.lone; c != nil && c.phase == open && len(c.unsent) == 0 {
+		return c.receive() || busy
 	}
 	for _, event := range ready(l.epoll, l.events[:]) {
 		l.conns[int(event.Fd)].serve(event.Events)
