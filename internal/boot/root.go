@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -46,7 +45,7 @@ type seat struct {
 }
 
 func newRoot(m meeting, listenOn string, log *slog.Logger) (Launcher, error) {
-	l, err := net.Listen("tcp", listenOn)
+	l, err := channel.ListenTCP(listenOn)
 	if err != nil {
 		return nil, fmt.Errorf("rank 0 cannot listen: %w: check that only one process has %s=0, and that %s names a free port",
 			err, config.EnvRank, config.EnvRoot)
@@ -116,7 +115,7 @@ func (r *root) serve(ch *channel.Channel) {
 	if ch.Expect(r.ctx, channel.Register, &reg) != nil {
 		return
 	}
-	if err := r.sit(reg, ch); err != nil {
+	if err := r.sit(reg, ch, outward(ch)); err != nil {
 		ch.Refuse(err)
 		return
 	}
@@ -151,7 +150,7 @@ func (r *root) serve(ch *channel.Channel) {
 	}
 }
 
-func (r *root) sit(reg registration, ch *channel.Channel) error {
+func (r *root) sit(reg registration, ch *channel.Channel, via netip.Addr) error {
 	switch size := r.place.Size; {
 	case reg.Size != size:
 		return fmt.Errorf("its job has %d ranks, not %d: give every rank the same %s", size, reg.Size, config.EnvSize)
@@ -175,7 +174,7 @@ func (r *root) sit(reg registration, ch *channel.Channel) error {
 		r.waiting++
 	}
 	*s = seat{reg, ch}
-	if via := outward(ch); via.IsValid() {
+	if via.IsValid() {
 		r.via = via
 	}
 	r.notify()

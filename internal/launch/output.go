@@ -63,7 +63,8 @@ type relay struct {
 	inlet, outlet *os.File
 	to            *stream
 	held          []byte // the start of a line
-	done          chan error
+	running       sync.WaitGroup
+	err           error
 }
 
 func newRelay(to *stream) (*relay, error) {
@@ -71,16 +72,20 @@ func newRelay(to *stream) (*relay, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &relay{inlet: inlet, outlet: outlet, to: to, done: make(chan error, 1)}
-	go func() {
-		_, err := io.Copy(r, outlet)
+	return &relay{inlet: inlet, outlet: outlet, to: to}, nil
+}
+
+// start follows the start of the rank, which has its own copy of the inlet.
+func (r *relay) start() {
+	r.inlet.Close()
+	r.running.Go(func() {
+		_, err := io.Copy(r, r.outlet)
 		if errors.Is(err, os.ErrDeadlineExceeded) {
 			err = r.drain()
 		}
-		outlet.Close()
-		r.done <- errors.Join(err, to.write(r, r.held))
-	}()
-	return r, nil
+		r.outlet.Close() // if our writer has failed, so do the rank's writes
+		r.err = errors.Join(err, r.to.write(r, r.held))
+	})
 }
 
 // Write passes on the lines that p completes.
@@ -116,10 +121,12 @@ func (r *relay) drain() error {
 }
 
 func (r *relay) finish() error {
-	r.inlet.Close()
 	_ = r.outlet.SetReadDeadline(time.Unix(1, 0)) // fails if the relay has ended already
-	if err := <-r.done; err != nil {
-		return fmt.Errorf("cannot pass on a rank's output: %w", err)
+	r.running.Wait()
+	r.inlet.Close()
+	r.outlet.Close()
+	if r.err != nil {
+		return fmt.Errorf("cannot pass on a rank's output: %w", r.err)
 	}
 	return nil
 }

@@ -74,7 +74,7 @@ func (r *rank) start(cores *unix.CPUSet, exits chan<- error) error {
 		return errors.Join(err, r.finish())
 	}
 	for _, relay := range r.relays {
-		relay.inlet.Close()
+		relay.start()
 	}
 	return nil
 }

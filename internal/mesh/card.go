@@ -10,6 +10,8 @@ import (
 	"net/netip"
 	"os"
 	"slices"
+
+	"github.com/ibex-rdma/ibex/internal/mesh/channel"
 )
 
 // An incarnation names one process, so that no successor is taken for it.
@@ -66,7 +68,9 @@ func (j *Job) listen() (_ []net.Listener, err error) {
 	if j.self.Host, err = thisHost(); err != nil {
 		return nil, fmt.Errorf("cannot identify this host (is /proc mounted?): %w", err)
 	}
+	listenOn := ":0"
 	if j.place.Loopback.IsValid() {
+		listenOn = netip.AddrPortFrom(j.place.Loopback, 0).String()
 		j.self.addrs = []netip.Addr{j.place.Loopback}
 	} else {
 		if j.networks, err = localNetworks(); err != nil {
@@ -77,7 +81,7 @@ func (j *Job) listen() (_ []net.Listener, err error) {
 		}
 	}
 
-	tcp, err := net.ListenTCP("tcp", &net.TCPAddr{IP: j.place.Loopback.AsSlice()})
+	tcp, err := channel.ListenTCP(listenOn)
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func TestJoinNamesWhatIsWrong(t *testing.T) {
 	taken := newCluster(t, 2)
 	first, err := Join(taken.options)
 	require.NoError(t, err)
-	defer first.Leave()
+	defer func() { require.NoError(t, first.Leave()) }()
 	for want, o := range map[string]config.Options{
 		"needs IBEX_ROOT":                   {Size: 2, JobKey: "k"},
 		"needs IBEX_JOB_KEY":                {Size: 2, Root: taken.options.Root, Rank: 1},

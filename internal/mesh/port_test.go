@@ -355,7 +355,7 @@ func TestHandshakeGivesFilesAndSockets(t *testing.T) {
 		b := open(t, high, "", &fakeLink{name: "tcp", connect: connect})
 		b.Connect(0)
 		requirePaired(t, a.next(), b.next())
-		require.NotEqual(t, <-leaders, <-leaders)
+		require.ElementsMatch(t, []bool{true, false}, []bool{<-leaders, <-leaders})
 	})
 }
 

@@ -28,6 +28,14 @@ func (c Config) Dial(ctx context.Context, network, address string) (*Channel, er
 	return c.Client(ctx, conn)
 }
 
+// ListenTCP listens for Serve. Go would ask for multipath TCP, whose sockets lack
+// options that a channel needs on some kernels.
+func ListenTCP(address string) (net.Listener, error) {
+	var c net.ListenConfig
+	c.SetMultipathTCP(false)
+	return c.Listen(context.Background(), "tcp", address)
+}
+
 // Serve hands each connection that proves the key to handle, which then owns it.
 // Every connection has a goroutine, so none can delay another. When ctx ends,
 // Serve closes l and waits for the handlers.
