@@ -125,13 +125,23 @@ func (d *domain) handle(event verbs.AsyncEvent) {
 				h.fail(cause)
 			}
 		case verbs.EventQPFatal, verbs.EventQPRequestError, verbs.EventQPAccessError:
-			if c != nil {
+			if c.isStopped() {
 				c.fail(cause)
 			}
 		case verbs.EventLastWQEReached:
-			if c != nil {
+			if c.isStopped() {
 				c.leftSRQ()
 			}
 		}
 	}
+}
+
+// isStopped reports whether c exists and its QP is in the error state. An event
+// that says otherwise was about an earlier QP with the same number.
+func (c *conn) isStopped() bool {
+	if c == nil {
+		return false
+	}
+	state, err := c.qp.State()
+	return err != nil || state == verbs.StateError
 }

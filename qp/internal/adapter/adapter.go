@@ -89,6 +89,7 @@ type QP interface {
 	ToRTR(verbs.RTRAttr) error
 	ToRTS(verbs.RTSAttr) error
 	ToError() error
+	State() (verbs.QPState, error)
 	PostSend([]verbs.SendWR) (int, error)
 	Close() error
 }
