@@ -191,11 +191,15 @@ func (c *conn) repost() {
 // fail breaks the connection. The sink hears of it after the drain, by when
 // every frame that arrived has been delivered.
 func (c *conn) fail(cause error) {
-	// A flush can come ahead of the failure that explains it.
-	if c.cause == nil || errors.Is(c.cause, verbs.StatusFlushed) && !errors.Is(cause, verbs.StatusFlushed) {
+	if c.cause == nil || isSymptom(c.cause) && !isSymptom(cause) {
 		c.cause = cause
 	}
 	c.flush()
+}
+
+// isSymptom knows the errors that follow any failure, and may be seen before it.
+func isSymptom(err error) bool {
+	return errors.Is(err, verbs.StatusFlushed) || errors.Is(err, errLeftSRQ)
 }
 
 func (c *conn) failure() error { return fmt.Errorf("rc on %s: %w", c.traits.Path, c.cause) }

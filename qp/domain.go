@@ -108,7 +108,7 @@ func (d *domain) handle(event verbs.AsyncEvent) {
 	if d.dead || event.Port != 0 {
 		l.ports.invalidate()
 	}
-	cause := fmt.Errorf("%s: %s; see dmesg", d.attr.Name, event)
+	cause := fmt.Errorf("%s: %s", d.attr.Name, event)
 	for _, h := range l.hubs {
 		if h.domain != d {
 			continue

@@ -247,7 +247,7 @@ func (h *hub) fail(cause error) {
 	if h.broken != nil {
 		return
 	}
-	h.broken, h.abandoning = fmt.Errorf("the adapter's queues have failed: %w", cause), true
+	h.broken, h.abandoning = fmt.Errorf("the device or its queues have failed (see dmesg): %w", cause), true
 	for c := range h.conns() {
 		c.fail(h.broken)
 	}

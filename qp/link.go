@@ -32,6 +32,7 @@ type rcLink struct {
 func Open(host link.Host, config Config) (link.Link, error) {
 	s, err := config.settle()
 	if err == nil {
+		s.System.Memlock() // raises a low soft limit, which libibverbs would warn of
 		_, err = survey(&s)
 	}
 	if err != nil {
