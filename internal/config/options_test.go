@@ -82,7 +82,7 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 		{"IBEX_EAGER_LIMIT", "64 KiB\n", "64KiB"},
 		{"IBEX_EAGER_LIMIT", "1.5MB", "1536KiB"},
 		{"IBEX_EAGER_LIMIT", "100 bytes", "100"},
-		{"IBEX_REGISTRATION_CACHE", "0", "0"},
+		{"IBEX_REGISTRATION_CACHE", "0", "1"},
 		{"IBEX_THREAD_LEVEL", "MPI_THREAD_FUNNELED", "funneled"},
 		{"IBEX_THREAD_LEVEL", "Serialized", "serialized"},
 		{"IBEX_THREAD_LEVEL", "0", "single"},

@@ -78,6 +78,13 @@ func ParseSize(text string) (int, error) {
 	return 0, invalid(text, "a size in bytes, such as 4096, 64k or 1.5MiB")
 }
 
+// parseCap reads 0 as one byte, in which nothing fits, because a zero option
+// stands for the default.
+func parseCap(text string) (int, error) {
+	n, err := ParseSize(text)
+	return max(n, 1), err
+}
+
 func formatSize(n int) string {
 	unit := ""
 	for i := 0; i < len(sizeUnits) && n%1024 == 0; i++ {

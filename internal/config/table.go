@@ -65,12 +65,12 @@ var table = []setting{
 		help:    "The partition key, such as `0x8001`. Unset or 0, the port's default partition.",
 	}, {
 		name: "IBEX_EAGER_LIMIT", field: "EagerLimit",
-		binding: size(func(s *state) *int { return &s.EagerLimit }),
+		binding: bind("size", func(s *state) *int { return &s.EagerLimit }, ParseSize, formatSize),
 		help:    "The largest message that is sent without waiting for its receive. Unset or 0, the most that the link's frame holds.",
 	}, {
 		name: "IBEX_REGISTRATION_CACHE", field: "RegistrationCache", fallback: "256MiB",
-		binding: size(func(s *state) *int { return &s.RegistrationCache }),
-		help:    "The most memory that stays registered between transfers.",
+		binding: bind("size", func(s *state) *int { return &s.RegistrationCache }, parseCap, formatSize),
+		help:    "The most memory that stays registered between transfers. To keep none, set the variable to 0 or the option to 1.",
 	}, {
 		name: "IBEX_THREAD_LEVEL", field: "ThreadLevel", fallback: "multiple",
 		binding: bind("level", func(s *state) *ThreadLevel { return &s.ThreadLevel }, parseThreadLevel, ThreadLevel.String),
@@ -138,8 +138,6 @@ func text(kind string, at func(*state) *string) binding {
 func integer(least, most int, at func(*state) *int) binding {
 	return bind(strconv.Itoa(least)+" to "+strconv.Itoa(most), at, between(least, most), strconv.Itoa)
 }
-
-func size(at func(*state) *int) binding { return bind("size", at, ParseSize, formatSize) }
 
 func duration(at func(*state) *time.Duration) binding {
 	return bind("duration", at, parseDuration, time.Duration.String)
