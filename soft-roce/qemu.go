@@ -55,10 +55,13 @@ func qemuArgs(p *plan, image string, host int) []string {
 	if p.Accel == AccelTCG {
 		accel, cpu = "tcg,thread=multi", thisPlatform.emulatedCPU
 	}
+	memory := fmt.Sprintf("%dM", p.Memory>>20)
 	args := []string{
 		"-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
-		"-machine", thisPlatform.machine, "-accel", accel, "-cpu", cpu,
-		"-smp", strconv.Itoa(p.CPUs), "-m", fmt.Sprintf("%dM", p.Memory>>20),
+		"-machine", thisPlatform.machine + ",memory-backend=ram",
+		"-accel", accel, "-cpu", cpu, "-smp", strconv.Itoa(p.CPUs),
+		// Unreserved, a guest may have more memory than a small host, as long as it is not used.
+		"-m", memory, "-object", "memory-backend-ram,id=ram,reserve=off,size=" + memory,
 		"-kernel", image, "-initrd", fmt.Sprintf("/proc/self/fd/%d", initramfsFD),
 		"-append", thisPlatform.kernelArgs + " " + kernelArgs,
 		"-serial", "stdio",
