@@ -68,7 +68,8 @@ func stream(tb testing.TB, from, to *linktest.End, count, size int, others ...*l
 	tb.Helper()
 	goal := len(from.Sent) + count
 	linktest.Spin(tb, func() bool {
-		for len(from.Sent) < goal && from.Send(size) { //nolint:revive // The condition sends.
+		for room := true; room && len(from.Sent) < goal; {
+			room = from.Send(size)
 		}
 		return len(to.Received) == goal || from.Err != nil || to.Err != nil
 	}, append(others, from.Node, to.Node)...)
@@ -80,7 +81,8 @@ func stream(tb testing.TB, from, to *linktest.End, count, size int, others ...*l
 func move(tb testing.TB, from, to *linktest.End, src, dst []byte) {
 	tb.Helper()
 	source, target := from.Prepare(src, link.Source), to.Prepare(dst, link.Target)
-	require.True(tb, source != nil && target != nil, "a buffer was not registered")
+	require.NotNil(tb, source)
+	require.NotNil(tb, target)
 	from.Tokens, to.Tokens = nil, nil
 	target.Read(source.Key, 0, len(src)/2, 1)
 	source.Write(target.Key, len(src)/2, len(src), 2)

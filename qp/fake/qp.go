@@ -198,7 +198,7 @@ func (qp *queuePair) reaches(peer *queuePair) bool {
 
 // agreesWith checks what the two ends must have settled between them.
 func (qp *queuePair) agreesWith(peer *queuePair) bool {
-	fault := ""
+	var fault string
 	switch {
 	case peer.state < verbs.StateRTR:
 		fault = "is not yet ready to receive"

@@ -105,7 +105,8 @@ func TestHits(t *testing.T) {
 func TestForeignMemoryIsNeverCached(t *testing.T) {
 	r := newRig(t, 64*unit, memlock.Unlimited)
 	mem := mapping(t, unit, unix.PROT_READ|unix.PROT_WRITE)
-	assert.False(t, r.use(mem, read) || r.use(mem, read))
+	r.use(mem, read)
+	assert.False(t, r.use(mem, read))
 	assert.Zero(t, r.host.Pinned())
 	assert.Nil(t, r.Acquire(mapping(t, unit, unix.PROT_READ), read))
 }
