@@ -79,10 +79,15 @@ func (k Collective) Recv(buf []byte, rank int) Spec {
 // End finishes this member's part, with none of its operations pending, and
 // returns err. A failure reaches every member that would otherwise wait for ever.
 func (k Collective) End(err error) error {
-	c := k.context
-	e := c.engine
+	e := k.context.engine
 	e.lock()
 	defer e.unlock()
+	return k.end(err)
+}
+
+func (k Collective) end(err error) error {
+	c := k.context
+	e := c.engine
 	if err != nil && (c.fault == nil || k.seq < c.failsFrom) {
 		fault := c.faultOf(err)
 		c.revoke(k.seq, fault)
@@ -136,6 +141,9 @@ func (c *Context) onRevoke(from uint64, body []byte) error {
 	}
 	if c.fault == nil || from < c.failsFrom {
 		c.revoke(from, fault)
+	}
+	if c.engine.contexts[c.name] != c { // it has settled, and was bound again only to pass this on
+		c.unbind()
 	}
 	return nil
 }

@@ -52,8 +52,7 @@ type channel struct {
 	scope
 	context *Context
 	peer    *peer
-	rank    int    // the peer's, in the context
-	serial  uint64 // messages that have arrived
+	rank    int // the peer's, in the context
 
 	bound bool // the peer knows id
 	id    wire.Channel
@@ -219,9 +218,7 @@ func (c *Context) settle() {
 		return
 	}
 	delete(e.contexts, c.name)
-	for _, ch := range c.channels {
-		ch.unbind()
-	}
+	c.unbind()
 }
 
 // bind gives the channel a number, unless it has one. Notes leave ahead of messages, so the peer
@@ -241,10 +238,12 @@ func (ch *channel) bind() {
 	p.note(wire.Header{Kind: wire.Bind, Channel: ch.id}, ch.context.name.Append(nil))
 }
 
-// unbind frees the number. The peer hears of that when it is bound again.
-func (ch *channel) unbind() {
-	if ch.bound {
-		ch.bound = false
-		ch.peer.spareIDs = append(ch.peer.spareIDs, ch.id)
+// unbind frees the channels' numbers. A peer hears of that when one is bound again.
+func (c *Context) unbind() {
+	for p, ch := range c.channels {
+		if ch.bound {
+			ch.bound = false
+			p.spareIDs = append(p.spareIDs, ch.id)
+		}
 	}
 }

@@ -7,8 +7,8 @@ import "fmt"
 type tagQueue struct {
 	posted  list[op]
 	arrived list[message]
-	// taken is the serial of the latest message that left this pattern for a
-	// receive. It is kept for single sources only.
+	// taken is the order of the latest receive that took a message of this
+	// pattern. It is kept for single sources only.
 	taken uint64
 }
 
@@ -23,6 +23,7 @@ type scope struct {
 	// steady use costs neither an insertion nor a deletion.
 	sweepAt int
 	spare   []*tagQueue
+	swept   uint64 // an upper bound on taken in the queues that are gone
 
 	lastTag   int
 	lastQueue *tagQueue
@@ -60,7 +61,7 @@ func (s *scope) add(tag int) *tagQueue {
 	} else {
 		q = new(tagQueue)
 	}
-	q.taken = s.anyTag.taken // an upper bound on what a swept queue knew
+	q.taken = s.swept
 	s.byTag[tag] = q
 	return q
 }
@@ -72,7 +73,7 @@ func (s *scope) sweep() {
 	for tag, q := range s.byTag {
 		if q.posted.empty() && q.arrived.empty() {
 			delete(s.byTag, tag)
-			s.spare = append(s.spare, q)
+			s.spare, s.swept = append(s.spare, q), max(s.swept, q.taken)
 		}
 	}
 	s.sweepAt = max(minSweep, 2*len(s.byTag))
@@ -110,10 +111,9 @@ func earlier(a, b *op) *op {
 
 // arriveEager takes in a message that came with its payload.
 func (ch *channel) arriveEager(tag int, payload []byte) {
-	ch.serial++
 	exact := ch.queue(tag)
 	if o := ch.earliestReceive(exact, tag); o != nil && o.Kind == Recv {
-		ch.noteTaken(exact, tag, ch.serial)
+		ch.noteTaken(exact, tag, o.order)
 		ch.fill(o, tag, payload)
 		return
 	}
@@ -126,7 +126,7 @@ func (ch *channel) arriveEager(tag int, payload []byte) {
 // arrive matches m, the channel's latest message, or stores it.
 func (ch *channel) arrive(m *message, tag int) {
 	c := ch.context
-	m.channel, m.tag, m.serial = ch, tag, ch.serial
+	m.channel, m.tag = ch, tag
 	for {
 		o := ch.earliestReceive(ch.queue(tag), tag)
 		if o == nil {
@@ -150,10 +150,10 @@ func (ch *channel) arrive(m *message, tag int) {
 	}
 }
 
-func (ch *channel) noteTaken(exact *tagQueue, tag int, serial uint64) {
-	exact.taken = max(exact.taken, serial)
+func (ch *channel) noteTaken(exact *tagQueue, tag int, order uint64) {
+	exact.taken = max(exact.taken, order)
 	if !isCollectiveTag(tag) {
-		ch.anyTag.taken = max(ch.anyTag.taken, serial)
+		ch.anyTag.taken = max(ch.anyTag.taken, order)
 	}
 }
 
@@ -201,7 +201,9 @@ func (e *Engine) meet(o *op, m *message) {
 		return
 	}
 	m.unlink()
-	ch.noteTaken(ch.queue(m.tag), m.tag, m.serial)
+	if !o.exact { // or else its probe took m
+		ch.noteTaken(ch.queue(m.tag), m.tag, o.order)
+	}
 	switch {
 	case o.Kind == MatchOnly:
 		o.message = m
@@ -242,16 +244,31 @@ func (ch *channel) lengthError(tag, size, room int) error {
 	return nil
 }
 
-// repost puts back a receive whose offer m was retracted. If a later receive
-// has meanwhile taken a message that o would have matched, giving o the next
-// one would deliver out of order, so o fails instead.
-func (e *Engine) repost(o *op, m *message) {
-	overtaken := m.channel.queue(o.Tag).taken > m.serial && !o.context.hints.AllowOvertaking
+// overtaken reports whether a message that the receive o would have matched has
+// gone to a later receive, or was dropped.
+func (o *op) overtaken() bool {
+	if o.Rank != AnySource {
+		return o.channel.queue(o.Tag).taken > o.order
+	}
+	for _, ch := range o.context.channels {
+		if ch.queue(o.Tag).taken > o.order {
+			return true
+		}
+	}
+	return false
+}
+
+// repost puts back a receive that has lost its offer. If it was overtaken
+// meanwhile, its next message would be out of order, so it fails with loss.
+func (e *Engine) repost(o *op, loss error) {
 	switch {
-	case overtaken || o.exact:
-		e.complete(o, o.unfinished(ErrRetracted))
+	case o.impatient:
+		e.complete(o, o.unfinished(o.excuse))
 		return
-	case o.impatient || e.finalizing:
+	case o.exact || !o.context.hints.AllowOvertaking && o.overtaken():
+		e.complete(o, o.unfinished(loss))
+		return
+	case e.finalizing:
 		e.complete(o, o.unfinished(nil))
 		return
 	}

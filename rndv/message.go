@@ -1,6 +1,7 @@
 package rndv
 
 import (
+	"math"
 	"math/bits"
 
 	"github.com/ibex-rdma/ibex/internal/wire"
@@ -13,7 +14,6 @@ type message struct {
 	channel *channel
 	tag     int
 	size    int
-	serial  uint64 // its place in its channel
 	payload []byte
 
 	send     reqtable.Handle // the sender's op, if this is an offer
@@ -34,7 +34,8 @@ func (m *message) unlink() {
 // discard drops a message that no receive will take, and tells its sender.
 func (e *Engine) discard(m *message) {
 	m.unlink()
-	p := m.channel.peer
+	ch, p := m.channel, m.channel.peer
+	ch.noteTaken(ch.queue(m.tag), m.tag, math.MaxUint64)
 	if !m.offered() {
 		p.refund(m.size)
 	} else if m.lost == nil {

@@ -82,6 +82,7 @@ type op struct {
 	channel *channel // nil while any source may match
 	waiters []*waiter
 	doneCh  chan struct{}
+	excuse  error // what an impatient op was cancelled with
 
 	message *message // the offer that it matched, or what a MatchOnly took
 	transfer
@@ -136,7 +137,7 @@ func (o *op) moveTo(ch *channel) {
 func (e *Engine) complete(o *op, status Status) {
 	c := o.context
 	if o.impatient {
-		o.impatient = false
+		o.impatient, o.excuse = false, nil
 		o.channel.peer.impatient--
 	}
 	if o.ticket != 0 {
@@ -207,7 +208,7 @@ func (e *Engine) cancel(o *op, err error) {
 		e.complete(o, o.unfinished(err))
 	case matched, claimed, committed:
 		if !o.impatient {
-			o.impatient = true
+			o.impatient, o.excuse = true, err
 			o.channel.peer.watchForStall()
 		}
 	}

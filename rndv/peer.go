@@ -70,7 +70,7 @@ func (e *Engine) peer(id PeerID) *peer {
 		p = &peer{engine: e, id: id, offersIn: map[reqtable.Handle]*message{}}
 		p.busyNode.owner, p.heldNode.owner, p.credit = p, p, eagerWindow
 		if e.aborted != nil {
-			p.gone = e.aborted
+			p.gone, p.mute = e.aborted, true
 		}
 		e.peers[id] = p
 	}
@@ -191,13 +191,15 @@ func (p *peer) markGone(cause error) {
 	}
 }
 
-// failOps fails the ops that need p, which is gone. Those whose buffers the
-// link may still touch wait until it has closed.
+// failOps fails the ops that need p, which is gone, and gives wildcard receives
+// back to the other sources. Those whose buffers the link may still touch wait
+// until it has closed.
 func (p *peer) failOps() {
 	if p.pending == 0 {
 		return
 	}
-	for o := range p.engine.ops.All() {
+	e := p.engine
+	for o := range e.ops.All() {
 		if !o.phase.pending() || o.channel == nil || o.channel.peer != p {
 			continue
 		}
@@ -209,7 +211,11 @@ func (p *peer) failOps() {
 			o.releaseRegion()
 		}
 		o.message = nil
-		p.engine.complete(o, o.unfinished(o.channel.peerError()))
+		if err := o.channel.peerError(); o.Rank == AnySource && !o.impatient && !e.finalizing && e.aborted == nil {
+			e.repost(o, err)
+		} else {
+			e.complete(o, o.unfinished(err))
+		}
 	}
 }
 
@@ -226,7 +232,9 @@ func (e *Engine) cancelWhere(err error, which func(*op) bool) {
 // while an impatient op is waiting. Nothing short of that takes a buffer back
 // from an adapter that holds its key.
 func (p *peer) watchForStall() {
-	p.impatient++
+	if p.impatient++; p.impatient == 1 {
+		p.motion++ // a timer that runs for an earlier op must start over
+	}
 	if p.stall == nil {
 		p.timeStall()
 	}
@@ -236,10 +244,10 @@ func (p *peer) timeStall() {
 	e, before := p.engine, p.motion
 	p.stall = time.AfterFunc(e.cfg.Grace, func() {
 		e.locked(func() {
-			p.stall = nil
 			e.drain(drainPasses)
+			p.stall = nil
 			switch {
-			case p.impatient == 0 || p.gone != nil:
+			case p.impatient == 0 || p.over:
 			case p.motion != before:
 				p.timeStall()
 			default:

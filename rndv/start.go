@@ -2,6 +2,7 @@ package rndv
 
 import (
 	"context"
+	"errors"
 	"fmt"
 )
 
@@ -133,9 +134,7 @@ func (e *Engine) abandon(o *op, err error) {
 	e.pumpSoon()
 	if o.phase.pending() {
 		_ = e.await(context.Background(), o)
-		if o.status.Canceled {
-			o.status = o.unfinished(err)
-		} else if o.status.Err != nil {
+		if o.status.Err != nil && !errors.Is(o.status.Err, err) {
 			o.status.Err = fmt.Errorf("%w (after %w)", o.status.Err, err)
 		}
 	}

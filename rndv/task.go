@@ -15,10 +15,10 @@ func (k Collective) Go(run func(Collective) error) (Ref, error) {
 	e.unlock()
 
 	go func() {
-		status := Status{Source: k.context.rank, Err: k.End(run(k))}
-		e.lock()
+		err := run(k)
+		e.lock() // once for both steps, or teardown could finish between them
 		defer e.unlock()
-		o.phase, o.status = done, status
+		o.phase, o.status = done, Status{Source: k.context.rank, Err: k.end(err)}
 		e.announce(o)
 	}()
 	return r, nil

@@ -43,7 +43,9 @@ func (e *Engine) Free() {
 func (e *Engine) Finalize(ctx context.Context) error {
 	e.locked(func() {
 		e.beginClosing()
-		e.stopTimer()
+		if e.aborted == nil { // an abort's timer bounds the wait to tell of it
+			e.stopTimer()
+		}
 		e.cancelReceives(nil)
 	})
 	select {

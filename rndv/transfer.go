@@ -123,7 +123,6 @@ func (ch *channel) onOffer(tag int, body []byte) error {
 	m := p.engine.messages.get(0)
 	m.send, m.size = send, t.Length
 	p.offersIn[send] = m
-	ch.serial++
 	ch.arrive(m, tag)
 	return nil
 }
@@ -161,7 +160,7 @@ func (p *peer) onRetract(send reqtable.Handle) {
 		o.region = nil
 	}
 	o.message = nil
-	p.engine.repost(o, m)
+	p.engine.repost(o, ErrRetracted)
 }
 
 // handleTransfer acts on a record that names one of our ops.

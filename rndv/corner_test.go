@@ -1,0 +1,191 @@
+package rndv
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ibex-rdma/ibex/link"
+)
+
+// These tests each force one interleaving that random programs meet too rarely,
+// or that the model cannot judge.
+
+func large() []byte { return make([]byte, 4*plain.MaxFrame) }
+
+// claimUnanswered has a receive claim an offer of a sender that hears nothing for d.
+func (c *cluster) claimUnanswered(sender, receiver comm, source int, d time.Duration) (send, recv Ref) {
+	send = sender.begin(Send, large(), receiver.rank, 0)
+	c.Pause(sender.rank, d)
+	return send, receiver.begin(Recv, large(), source, 0)
+}
+
+func TestRetractionPutsAReceiveBack(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		send, first := c.claimUnanswered(b, a, 1, time.Second)
+		second := a.begin(Recv, large(), 1, 0)
+		require.NoError(t, Cancel(send))
+		b.begin(Send, []byte("1"), 0, 0)
+		b.begin(Send, []byte("22"), 0, 0)
+		assert.Equal(t, Status{Source: 1, Bytes: 1}, wait(first))
+		assert.Equal(t, Status{Source: 1, Bytes: 2}, wait(second))
+	})
+}
+
+func TestRetractionKeepsTheOrderOfOtherSources(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 3, plain)
+		a, b, other := c.join(0), c.join(1), c.join(2)
+		send, first := c.claimUnanswered(b, a, AnySource, time.Second)
+		other.begin(Send, []byte("1"), 0, 0)
+		other.begin(Send, []byte("22"), 0, 0)
+		assert.Equal(t, Status{Source: 2, Bytes: 1}, wait(a.begin(Recv, large(), AnySource, 0)))
+		require.NoError(t, Cancel(send))
+		assert.ErrorIs(t, wait(first).Err, ErrRetracted)
+	})
+}
+
+func TestRetractionSkipsNoMessageThatFreeDropped(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		send := b.begin(Send, large(), 0, 0)
+		b.begin(Send, []byte("dropped"), 0, 0)
+		c.Pause(1, time.Second)
+		recv := a.begin(Recv, large(), 1, 0)
+		a.Free()
+		require.NoError(t, Cancel(send))
+		b.begin(Send, []byte("next"), 0, 0)
+		assert.ErrorIs(t, wait(recv).Err, ErrRetracted)
+	})
+}
+
+func TestWildcardOutlivesTheSourceThatItMatched(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 3, plain)
+		a, b, other := c.join(0), c.join(1), c.join(2)
+		_, recv := c.claimUnanswered(b, a, AnySource, time.Second)
+		c.Kill(1)
+		time.Sleep(settling)
+		other.begin(Send, []byte("1"), 0, 0)
+		assert.Equal(t, Status{Source: 2, Bytes: 1}, wait(recv))
+
+		_, recv = c.claimUnanswered(other, a, AnySource, time.Second)
+		c.Kill(2)
+		assert.ErrorContains(t, wait(recv).Err, "every other possible source is gone")
+	})
+}
+
+func TestRevokedReceiveReportsTheRevocation(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 3, plain)
+		a, b, other := c.join(0), c.join(1), c.join(2)
+		other.begin(Send, nil, 0, 0)
+		var k [3]Collective
+		for rank, member := range []comm{a, b, other} {
+			var err error
+			k[rank], err = member.BeginCollective()
+			require.NoError(t, err)
+		}
+		spec := k[1].Send(large(), 0)
+		send, err := b.Start(&spec)
+		require.NoError(t, err)
+		time.Sleep(time.Second)
+		c.Pause(1, time.Second)
+		time.AfterFunc(time.Second/2, func() {
+			_ = k[2].End(errors.New("bored"))
+			assert.NoError(t, Cancel(send))
+			_ = k[1].End(errors.New("bored too"))
+		})
+		recv := k[0].Recv(large(), 1)
+		_, err = a.Do(t.Context(), &recv)
+		assert.ErrorIs(t, k[0].End(err), ErrCommFailed)
+	})
+}
+
+func TestLateRevocationLeavesNoChannel(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		wait(b.begin(Send, nil, 0, 0))
+		a.Free()
+		k, err := b.BeginCollective()
+		require.NoError(t, err)
+		_ = k.End(errors.New("bored"))
+		time.Sleep(settling)
+		c.checkIdle()
+	})
+}
+
+func TestEachCancellationGetsItsFullGrace(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		send, recv := c.claimUnanswered(b, a, 1, time.Second)
+		require.NoError(t, errors.Join(Cancel(recv), Cancel(send)))
+		require.True(t, wait(recv).Canceled)
+
+		time.Sleep(grace - 2*time.Second)
+		_, recv = c.claimUnanswered(b, a, 1, 2*time.Second)
+		require.NoError(t, Cancel(recv))
+		assert.NoError(t, wait(recv).Err)
+	})
+}
+
+func TestGraceBoundsAPeerThatStallsAfterItsClose(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		slow := plain
+		slow.FrameDelay, slow.Quiet = time.Second, true
+		c := newCluster(t, 0, 2, slow)
+		a, b := c.join(0), c.join(1)
+		b.begin(Send, large(), 0, 0)
+		recv := a.begin(Recv, large(), 1, 0)
+		for holdsRegion := false; !holdsRegion; time.Sleep(standby) {
+			_ = withOp(recv, func(_ *Engine, o *op) { holdsRegion = o.region != nil })
+		}
+		expired, expire := context.WithCancel(t.Context())
+		expire()
+		go func() { _ = b.engine.Finalize(expired) }()
+		synctest.Wait()
+		c.Pause(1, 10*grace)
+		start := time.Now()
+		require.NoError(t, Cancel(recv))
+		assert.Error(t, wait(recv).Err)
+		assert.Less(t, time.Since(start), 3*grace)
+	})
+}
+
+func TestFinalizeAfterAbortWaitsNoLongerThanGrace(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		e, start := c.join(0).engine, time.Now() // rank 1 never starts
+		e.Abort("on purpose", c.members)
+		ctx, stop := context.WithTimeout(t.Context(), 10*grace)
+		defer stop()
+		assert.ErrorContains(t, e.Finalize(ctx), "on purpose")
+		assert.Equal(t, grace, time.Since(start))
+	})
+}
+
+func TestNothingIsSentToAPeerThatConnectsAfterAnAbort(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		slow := plain
+		slow.FrameDelay = time.Second // so that Ready comes ahead of Closed
+		c := newCluster(t, 0, 3, slow)
+		a, late := c.join(0), c.join(1)
+		k, err := a.BeginCollective()
+		require.NoError(t, err)
+		c.join(2).engine.Abort("on purpose", []PeerID{0})
+		time.Sleep(settling)
+		assert.True(t, is[*link.AbortError](wait(late.begin(Recv, nil, 0, 0)).Err))
+		time.Sleep(settling)
+		assert.Error(t, k.End(errors.New("aborted")))
+	})
+}
