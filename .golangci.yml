@@ -78,6 +78,14 @@ linters:
           deny:
             - {pkg: github.com/ibex-rdma/ibex/bench, desc: imports point down}
             - {pkg: github.com/ibex-rdma/ibex/ibnet, desc: imports point down}
+        collective:
+          list-mode: lax
+          files: ["${base-path}/internal/collective/**", "!$test"]
+          allow:
+            - github.com/ibex-rdma/ibex/rndv
+          deny:
+            - pkg: github.com/ibex-rdma/ibex/
+              desc: the algorithms need only messages
         rndv:
           list-mode: lax
           files: ["${base-path}/rndv/**", "!$test"]

@@ -2,53 +2,203 @@ package session
 
 import (
 	"context"
-	"slices"
 
-	"github.com/ibex-rdma/ibex/rndv"
+	"github.com/ibex-rdma/ibex/internal/collective"
 )
 
 // Barrier returns once every member has called it.
 //
-// Like any collective it fails on every member if one is gone, and one that
-// gives up because its ctx ended fails the communicator with [ErrCommFailed].
+// These rules hold for all collectives. Every member calls a communicator's
+// collectives in the same order. None succeeds before all members have called
+// it, with the same root, operation, type and counts; if they differ, all fail
+// with [ErrCommFailed]. A member that gives up, because its ctx ended or an
+// argument is bad, fails the others likewise, and one that is gone fails them
+// with a [PeerError]. When a call returns, for any reason, its buffers are the
+// caller's again. After an error, what its output holds is unspecified.
 func (c *Comm) Barrier(ctx context.Context) error {
-	return c.collective(func(k rndv.Collective) error { return c.barrier(ctx, k) })
+	return c.runCollective(ctx, collective.Call{Name: collective.Barrier})
 }
 
-// collective runs this member's part of the communicator's next collective.
-func (c *Comm) collective(run func(rndv.Collective) error) error {
+// Ibarrier starts a [Comm.Barrier].
+//
+// These rules hold for all non-blocking collectives. Each takes its place in the
+// order when it is started, and matches the blocking form on another member. Its
+// buffers are in use until the request completes. Cancel has no effect on it:
+// ctx governs the whole collective, and ending ctx gives it up.
+func (c *Comm) Ibarrier(ctx context.Context) (Request, error) {
+	return c.startCollective(ctx, collective.Call{Name: collective.Barrier})
+}
+
+// Bcast copies the root's buf to every other member's, which has the same length.
+// See [Comm.Barrier] for the rules of all collectives, and [Bytes] for those of T.
+func Bcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
+	return c.runCollective(ctx, movement(collective.Bcast, nil, buf, nil, nil, root))
+}
+
+// Ibcast starts a [Bcast].
+func Ibcast[T any](ctx context.Context, c *Comm, buf []T, root int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Bcast, nil, buf, nil, nil, root))
+}
+
+// Reduce is an [Allreduce] whose result goes to the root alone. The others' out is ignored.
+func Reduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T], root int) error {
+	return c.runCollective(ctx, reduction(collective.Reduce, in, out, nil, op, root))
+}
+
+// Ireduce starts a [Reduce].
+func Ireduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T], root int) (Request, error) {
+	return c.startCollective(ctx, reduction(collective.Reduce, in, out, nil, op, root))
+}
+
+// Allreduce sets out[i], on every member, to the reduction of all members' in[i].
+// in and out have one length, and may be the same slice. The result has the same
+// bits on every member, and in every run with the same number of members and elements.
+func Allreduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T]) error {
+	return c.runCollective(ctx, reduction(collective.Allreduce, in, out, nil, op, 0))
+}
+
+// Iallreduce starts an [Allreduce].
+func Iallreduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T]) (Request, error) {
+	return c.startCollective(ctx, reduction(collective.Allreduce, in, out, nil, op, 0))
+}
+
+// ReduceScatter is an [Allreduce] of whose result rank r gets only block r, of
+// counts[r] elements. With nil counts the blocks are equal. If in and out are the
+// same slice, the result replaces this rank's block of it.
+func ReduceScatter[T any](ctx context.Context, c *Comm, in, out []T, counts []int, op Op[T]) error {
+	return c.runCollective(ctx, reduction(collective.ReduceScatter, in, out, counts, op, 0))
+}
+
+// IreduceScatter starts a [ReduceScatter].
+func IreduceScatter[T any](ctx context.Context, c *Comm, in, out []T, counts []int, op Op[T]) (Request, error) {
+	return c.startCollective(ctx, reduction(collective.ReduceScatter, in, out, counts, op, 0))
+}
+
+// Gather joins all members' in, of one length, in the root's out, in rank order.
+// The others' out is ignored. If in and out are the same slice, this rank's block
+// of it is the input.
+func Gather[T any](ctx context.Context, c *Comm, in, out []T, root int) error {
+	return c.runCollective(ctx, movement(collective.Gather, in, out, nil, nil, root))
+}
+
+// Igather starts a [Gather].
+func Igather[T any](ctx context.Context, c *Comm, in, out []T, root int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Gather, in, out, nil, nil, root))
+}
+
+// Gatherv is a [Gather] in which rank r gives counts[r] elements. Only the root needs counts.
+func Gatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) error {
+	return c.runCollective(ctx, movement(collective.Gatherv, in, out, nil, counts, root))
+}
+
+// Igatherv starts a [Gatherv].
+func Igatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Gatherv, in, out, nil, counts, root))
+}
+
+// Scatter cuts the root's in into equal blocks, and copies block r to rank r's out.
+// The others' in is ignored. If in and out are the same slice, this rank's block
+// of it is the output.
+func Scatter[T any](ctx context.Context, c *Comm, in, out []T, root int) error {
+	return c.runCollective(ctx, movement(collective.Scatter, in, out, nil, nil, root))
+}
+
+// Iscatter starts a [Scatter].
+func Iscatter[T any](ctx context.Context, c *Comm, in, out []T, root int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Scatter, in, out, nil, nil, root))
+}
+
+// Scatterv is a [Scatter] in which rank r gets counts[r] elements. Only the root needs counts.
+func Scatterv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) error {
+	return c.runCollective(ctx, movement(collective.Scatterv, in, out, counts, nil, root))
+}
+
+// Iscatterv starts a [Scatterv].
+func Iscatterv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Scatterv, in, out, counts, nil, root))
+}
+
+// Allgather is a [Gather] to every member.
+func Allgather[T any](ctx context.Context, c *Comm, in, out []T) error {
+	return c.runCollective(ctx, movement(collective.Allgather, in, out, nil, nil, 0))
+}
+
+// Iallgather starts an [Allgather].
+func Iallgather[T any](ctx context.Context, c *Comm, in, out []T) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Allgather, in, out, nil, nil, 0))
+}
+
+// Allgatherv is an [Allgather] in which rank r gives counts[r] elements.
+func Allgatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int) error {
+	return c.runCollective(ctx, movement(collective.Allgatherv, in, out, nil, counts, 0))
+}
+
+// Iallgatherv starts an [Allgatherv].
+func Iallgatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Allgatherv, in, out, nil, counts, 0))
+}
+
+// Alltoall cuts in and out, which may be the same slice, into equal blocks. Block
+// r of in goes to rank r, and block r of out comes from rank r.
+func Alltoall[T any](ctx context.Context, c *Comm, in, out []T) error {
+	return c.runCollective(ctx, movement(collective.Alltoall, in, out, nil, nil, 0))
+}
+
+// Ialltoall starts an [Alltoall].
+func Ialltoall[T any](ctx context.Context, c *Comm, in, out []T) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Alltoall, in, out, nil, nil, 0))
+}
+
+// Alltoallv is an [Alltoall] that sends inCounts[r] elements to rank r, and receives
+// outCounts[r] from it. In place, the two lists must be equal.
+func Alltoallv[T any](ctx context.Context, c *Comm, in, out []T, inCounts, outCounts []int) error {
+	return c.runCollective(ctx, movement(collective.Alltoallv, in, out, inCounts, outCounts, 0))
+}
+
+// Ialltoallv starts an [Alltoallv].
+func Ialltoallv[T any](ctx context.Context, c *Comm, in, out []T, inCounts, outCounts []int) (Request, error) {
+	return c.startCollective(ctx, movement(collective.Alltoallv, in, out, inCounts, outCounts, 0))
+}
+
+// movement describes a collective that only moves data.
+func movement[T any](name collective.Name, in, out []T, inCounts, outCounts []int, root int) collective.Call {
+	element, err := elementOf[T]()
+	if err != nil {
+		return collective.Call{Name: name, Invalid: err}
+	}
+	return collective.Call{
+		Name: name, In: bytesOf(in), Out: bytesOf(out), InCounts: inCounts, OutCounts: outCounts, Root: root, Element: element,
+	}
+}
+
+func reduction[T any](name collective.Name, in, out []T, counts []int, op Op[T], root int) collective.Call {
+	call := movement(name, in, out, counts, nil, root)
+	if op != nil {
+		call.Op = op().op
+	}
+	return call
+}
+
+func (c *Comm) member() collective.Member {
+	return collective.Member{Context: c.context, Rank: c.rank, Size: c.Size(), Limits: &collectiveLimits}
+}
+
+// collectiveLimits is a variable so that tests can reach every algorithm with little data.
+var collectiveLimits = collective.DefaultLimits
+
+func (c *Comm) runCollective(ctx context.Context, call collective.Call) error {
 	if err := c.session.gate.Enter(); err != nil {
 		return err
 	}
 	defer c.session.gate.Leave()
-	k, err := c.context.BeginCollective()
-	if err != nil {
-		return err
-	}
-	return k.End(run(k))
+	return c.member().Run(ctx, &call)
 }
 
-// barrier is an allgather of nothing.
-func (c *Comm) barrier(ctx context.Context, k rndv.Collective) error {
-	_, err := c.allgather(ctx, k, nil)
-	return err
-}
-
-// allgather returns every member's block, in rank order. Each round doubles
-// what a member knows, starting from its own block (Bruck's algorithm).
-func (c *Comm) allgather(ctx context.Context, k rndv.Collective, mine []byte) ([]byte, error) {
-	size, block := c.Size(), len(mine)
-	known := make([]byte, size*block)
-	copy(known, mine)
-	for have := 1; have < size; have *= 2 {
-		n := min(have, size-have) * block
-		_, err := c.context.Exchange(ctx,
-			k.Send(known[:n], (c.rank-have+size)%size),
-			k.Recv(known[have*block:][:n], (c.rank+have)%size))
-		if err != nil {
-			return nil, err
-		}
+func (c *Comm) startCollective(ctx context.Context, call collective.Call) (Request, error) {
+	if err := c.session.gate.Enter(); err != nil {
+		return Request{}, err
 	}
-	rankZero := (size - c.rank) * block
-	return slices.Concat(known[rankZero:], known[:rankZero]), nil
+	defer c.session.gate.Leave()
+	r, err := c.member().Start(ctx, &call)
+	return Request(r), err
 }

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/ibex-rdma/ibex/internal/collective"
 	"github.com/ibex-rdma/ibex/internal/wire"
 	"github.com/ibex-rdma/ibex/rndv"
 )
@@ -165,27 +166,24 @@ func (s *Session) hostColor() int {
 }
 
 func (c *Comm) split(ctx context.Context, color, key int, info Info) (*Comm, error) {
+	type entry struct{ color, key int }
+	all := make([]entry, c.Size())
+	all[c.rank] = entry{color, key}
+	call := movement(collective.Split, all, all, nil, nil, 0)
 	if color < 0 && color != Undefined {
-		return nil, fmt.Errorf("%w: color %d; a color is 0 or more, or Undefined", ErrInvalid, color)
+		call.Invalid = fmt.Errorf("color %d; a color is 0 or more, or Undefined", color)
 	}
-	const entry = 16
-	le := binary.LittleEndian
-	var all []byte
-	err := c.collective(func(k rndv.Collective) (err error) {
-		all, err = c.allgather(ctx, k, le.AppendUint64(le.AppendUint64(nil, uint64(color)), uint64(key)))
-		return err
-	})
+	err := c.runCollective(ctx, call)
 	if err != nil || color == Undefined {
 		return nil, err
 	}
 	var ranks []int
 	for rank := range c.Size() {
-		if int(le.Uint64(all[rank*entry:])) == color {
+		if all[rank].color == color {
 			ranks = append(ranks, rank)
 		}
 	}
-	keyOf := func(rank int) int { return int(le.Uint64(all[rank*entry+8:])) }
-	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(keyOf(a), keyOf(b)) })
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(all[a].key, all[b].key) })
 	// The others go on to use the communicator, so a deadline no longer stops us.
 	return c.derive(context.WithoutCancel(ctx), ranks, info)
 }
@@ -202,5 +200,5 @@ func (c *Comm) Disconnect(ctx context.Context) error {
 		return err
 	}
 	defer c.session.gate.Leave()
-	return c.context.Disconnect(ctx, func(k rndv.Collective) error { return c.barrier(ctx, k) })
+	return c.member().Disconnect(ctx)
 }
