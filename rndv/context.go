@@ -33,11 +33,12 @@ type Context struct {
 	byRank    []*channel
 	anySource scope
 
-	pending   int // ops
-	wildcards int // ops that any source may still match
-	holds     int // collectives under way, which may start ops after Free
-	retired   bool
-	idlers    []*waiter // for pending to reach zero
+	pending     int // ops
+	wildcards   int // ops that any source may still match
+	holds       int // collectives under way, which may start ops after Free
+	retired     bool
+	holdsGuests bool
+	idlers      []*waiter // for pending to reach zero
 
 	// witness is a live source to which we are connected. While there is one, a
 	// wildcard receive can still succeed; when it goes, we hear of it.
@@ -70,6 +71,7 @@ func (e *Engine) OpenContext(family wire.Family, members []PeerID, hints Hints) 
 	e.families[family]++
 	c.members, c.rank, c.hints = members, slices.Index(members, e.cfg.Self), hints
 	c.byRank = make([]*channel, len(members))
+	c.holdGuests()
 	for p, ch := range c.channels {
 		if ch.rank = slices.Index(members, p.id); ch.rank >= 0 {
 			c.byRank[ch.rank] = ch
@@ -145,6 +147,9 @@ func (c *Context) channelTo(rank int) *channel {
 func (c *Context) newChannel(p *peer, rank int) *channel {
 	ch := &channel{context: c, peer: p, rank: rank}
 	p.entangled++
+	if c.members == nil && !c.retired && p.id.Guest() {
+		p.strays = append(p.strays, c)
+	}
 	c.channels[p] = ch
 	if rank >= 0 {
 		c.byRank[rank] = ch
@@ -155,7 +160,7 @@ func (c *Context) newChannel(p *peer, rank int) *channel {
 // peerError is the error of an op that needed ch's peer, which is gone.
 func (ch *channel) peerError() error {
 	rank := ch.rank
-	if abort, ok := errors.AsType[*link.AbortError](ch.peer.gone); ok {
+	if abort, ok := errors.AsType[*link.AbortError](ch.peer.gone); ok && abort == ch.context.engine.aborted {
 		if culprit := slices.Index(ch.context.members, PeerID(abort.Rank)); culprit >= 0 {
 			rank = culprit
 		}
@@ -213,8 +218,11 @@ func (ch *channel) discardArrived(collectives bool) {
 func (c *Context) settle() {
 	e := c.engine
 	e.wakeAll(&c.idlers)
-	// A revoked context stays, to tell members that connect later.
-	if c.holds > 0 || c.fault != nil || e.closing {
+	if c.holds > 0 || e.closing {
+		return
+	}
+	c.releaseGuests()
+	if c.fault != nil { // it stays, to tell members that connect later
 		return
 	}
 	delete(e.contexts, c.name)

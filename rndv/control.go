@@ -148,6 +148,9 @@ func (p *peer) cutLink() {
 
 // advanceClose takes the connection as far toward its end as it can go now.
 func (p *peer) advanceClose() {
+	if p.leaving {
+		defer p.advanceLeave()
+	}
 	if p.control == nil || p.closed {
 		return
 	}
@@ -191,7 +194,8 @@ func (p *peer) advanceExchange() {
 		p.lose(link.ErrPeerClosed)
 		return
 	}
-	if !e.closing || p.pending > 0 || e.wildcards > 0 || e.holds > 0 || p.writable && len(p.notes) > 0 {
+	unwanted := p.leaving || e.closing && e.wildcards == 0 && e.holds == 0
+	if !unwanted || p.pending > 0 || p.writable && len(p.notes) > 0 {
 		return
 	}
 	p.sayClose()

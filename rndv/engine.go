@@ -54,10 +54,12 @@ type Engine struct {
 	advanced uint64 // rises whenever a pending op gets nearer its end
 
 	peers     map[PeerID]*peer
-	connected int        // peers whose connection is not yet fully closed
-	busy      list[peer] // peers with work for pump
-	held      list[peer] // peers with a frame that is still being filled
-	flushes   uint64     // how often held was emptied; a burst ends with each
+	guests    PeerID           // how many there have been
+	departed  map[string]Stats // the traffic of forgotten guests, by link
+	connected int              // peers whose connection is not yet fully closed
+	busy      list[peer]       // peers with work for pump
+	held      list[peer]       // peers with a frame that is still being filled
+	flushes   uint64           // how often held was emptied; a burst ends with each
 
 	contexts  map[wire.Name]*Context
 	families  map[wire.Family]uint64 // the next ordinal in each
@@ -75,6 +77,7 @@ func New(cfg Config) *Engine {
 	e := &Engine{
 		cfg:      cfg,
 		peers:    map[PeerID]*peer{},
+		departed: map[string]Stats{},
 		contexts: map[wire.Name]*Context{},
 		families: map[wire.Family]uint64{},
 	}

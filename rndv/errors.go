@@ -36,7 +36,13 @@ type PeerError struct {
 	Err  error
 }
 
-func (e *PeerError) Error() string { return fmt.Sprintf("ibex: rank %d: %v", e.Rank, e.Err) }
+func (e *PeerError) Error() string {
+	if e.Rank == Undefined {
+		return fmt.Sprintf("ibex: a peer outside the job: %v", e.Err)
+	}
+	return fmt.Sprintf("ibex: rank %d: %v", e.Rank, e.Err)
+}
+
 func (e *PeerError) Unwrap() error { return e.Err }
 
 func protocolError(format string, args ...any) error {

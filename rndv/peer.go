@@ -48,6 +48,7 @@ type peer struct {
 
 	stats Stats
 	closeState
+	guestState
 }
 
 // Route says how a peer is reached.
@@ -147,11 +148,14 @@ func (e *Engine) Survey(f func(PeerID, Route, Stats)) {
 			f(id, p.route, p.stats)
 		}
 	}
+	for name, stats := range e.departed {
+		f(firstGuest, Route{Link: name}, stats)
+	}
 }
 
 // lose records that p is gone, ends the connection, and fails what needed it.
 func (p *peer) lose(cause error) {
-	if abort, ok := errors.AsType[*link.AbortError](cause); ok {
+	if abort, ok := errors.AsType[*link.AbortError](cause); ok && !p.id.Guest() {
 		p.engine.abort(abort)
 	}
 	p.markGone(cause)

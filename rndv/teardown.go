@@ -131,7 +131,7 @@ func (e *Engine) cancelReceives(err error) int {
 // noteUndelivered keeps the failure of a send for the result of teardown.
 func (e *Engine) noteUndelivered(o *op) {
 	if lost, ok := errors.AsType[*PeerError](o.status.Err); ok && o.Kind.sends() {
-		if p := e.peers[o.context.members[o.Rank]]; p.undelivered == nil {
+		if p := e.peers[o.context.members[o.Rank]]; p != nil && p.undelivered == nil {
 			p.undelivered = fmt.Errorf("a send with tag %d failed: %w", o.Tag, lost.Err)
 		}
 	}
@@ -277,14 +277,19 @@ func (e *Engine) outcome() []error {
 	}
 	errs := e.failures
 	for _, id := range slices.Sorted(maps.Keys(e.peers)) {
-		p := e.peers[id]
-		err := p.undelivered
-		if err == nil && !p.gotAck && p.entangled > 0 && p.stats.MessagesSent > p.confirmed {
-			err = fmt.Errorf("messages to it may not have arrived: %w", p.gone)
-		}
-		if err != nil {
-			errs = append(errs, &PeerError{Rank: int(id), Err: err})
-		}
+		errs = append(errs, e.peers[id].doubt())
 	}
 	return errs
+}
+
+// doubt returns the reason, if any, to doubt that p received all that it was sent.
+func (p *peer) doubt() error {
+	err := p.undelivered
+	if err == nil && !p.gotAck && p.entangled > 0 && p.stats.MessagesSent > p.confirmed {
+		err = fmt.Errorf("messages to it may not have arrived: %w", p.gone)
+	}
+	if err == nil {
+		return nil
+	}
+	return &PeerError{Rank: p.id.WorldRank(), Err: err}
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ibex-rdma/ibex/internal/collective"
+	"github.com/ibex-rdma/ibex/internal/mesh"
 	"github.com/ibex-rdma/ibex/internal/wire"
 	"github.com/ibex-rdma/ibex/rndv"
 )
@@ -73,7 +74,9 @@ func (s *Session) NewComm(ctx context.Context, group Group, tag string, info Inf
 	}
 	ranks := make([]int, group.Size())
 	for i, id := range group.members {
-		ranks[i] = int(id)
+		if ranks[i] = id.WorldRank(); ranks[i] == Undefined {
+			return nil, fmt.Errorf("%w: the group has a process from outside the job; use Create on a communicator that has it", ErrInvalid)
+		}
 	}
 	return s.newComm(family("group", []byte(tag), ranks), group, info)
 }
@@ -149,20 +152,15 @@ func (c *Comm) SplitType(ctx context.Context, kind SplitKind, key int, info Info
 	}
 	switch kind {
 	case SplitShared:
-		return c.split(ctx, c.session.hostColor(), key, info)
+		host, err := mesh.HostNumber()
+		if err != nil {
+			return nil, err
+		}
+		return c.split(ctx, host, key, info)
 	case Undefined:
 		return c.split(ctx, Undefined, key, info)
 	}
 	return nil, fmt.Errorf("%w: split kind %d; use SplitShared or Undefined", ErrInvalid, kind)
-}
-
-// hostColor is the same on all the job's ranks on this host. If the job has not
-// formed, every communicator has only this process, and any color will do.
-func (s *Session) hostColor() int {
-	if hosts := s.job.Hosts(); hosts != nil {
-		return hosts[s.self()]
-	}
-	return 0
 }
 
 func (c *Comm) split(ctx context.Context, color, key int, info Info) (*Comm, error) {

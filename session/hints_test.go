@@ -3,6 +3,7 @@ package session_test
 import (
 	"context"
 	"maps"
+	"net"
 	"strings"
 	"testing"
 
@@ -52,6 +53,37 @@ var constructors = []constructor{
 	{"SplitType", true, func(ctx context.Context, r rank, info session.Info) (*session.Comm, error) {
 		return r.SplitType(ctx, session.SplitShared, 0, info)
 	}},
+	{"Accept and Dial", true, dialOrAccept},
+	{"Join", true, func(ctx context.Context, r rank, info session.Info) (*session.Comm, error) {
+		return r.session.Join(ctx, joinPipe[r.Rank()], testKey, info)
+	}},
+}
+
+// joinPipe has an end for each rank. Join leaves it ready for the next.
+var joinPipe = func() (ends [2]net.Conn) {
+	ends[0], ends[1] = net.Pipe()
+	return ends
+}()
+
+// dialOrAccept has rank 0 tell rank 1 where to call.
+func dialOrAccept(ctx context.Context, r rank, info session.Info) (*session.Comm, error) {
+	if r.Rank() == 1 {
+		address := make([]byte, 64)
+		status, err := r.Recv(ctx, address, 0, 0)
+		if err != nil {
+			return nil, err
+		}
+		return r.session.Dial(ctx, string(address[:status.Bytes]), testKey, info)
+	}
+	l, err := r.session.Listen(ctx, "127.0.0.1:0", testKey)
+	if err != nil {
+		return nil, err
+	}
+	defer l.Close()
+	if err := r.Send(ctx, []byte(l.Addr().String()), r.Size()-1, 0); err != nil {
+		return nil, err
+	}
+	return l.Accept(ctx, info)
 }
 
 // hintCase gives a hint, and a probe of whether it has its effect from a to b.
@@ -123,7 +155,8 @@ func TestEveryConstructorWithEveryHint(t *testing.T) {
 					construct := func(info session.Info) []rank {
 						made := make([]rank, 2)
 						together(t, parents, func(t *testing.T, r rank) {
-							made[r.Rank()] = rank{must(way.make(ctx, r, info))(t), r.session}
+							comm := must(way.make(ctx, r, info))(t)
+							made[comm.Rank()] = rank{comm, r.session}
 						})
 						return made
 					}

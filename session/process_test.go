@@ -47,6 +47,7 @@ var roles = map[string]func(context.Context, rank) error{
 			}
 		}
 	},
+	"report": reportToParent,
 	"abort": func(_ context.Context, r rank) error {
 		r.session.Abort(errors.New("bad input"))
 		return nil

@@ -36,17 +36,18 @@ type Traffic struct {
 
 // PeerStats describes one connection, open or ended.
 type PeerStats struct {
-	// Rank is the peer's world rank.
+	// Rank is the peer's world rank, or [Undefined] for a process outside the job.
 	Rank int
 	Route
 	Traffic
 }
 
 // Stats describes every connection that the session has made, in rank order.
+// Those to processes outside the job are summed by link once they have ended.
 func (s *Session) Stats() []PeerStats {
 	var stats []PeerStats
 	s.engine.Survey(func(id rndv.PeerID, route rndv.Route, traffic rndv.Stats) {
-		stats = append(stats, PeerStats{int(id), Route(route), Traffic(traffic)})
+		stats = append(stats, PeerStats{id.WorldRank(), Route(route), Traffic(traffic)})
 	})
 	slices.SortFunc(stats, func(a, b PeerStats) int { return cmp.Compare(a.Rank, b.Rank) })
 	return stats

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ibex-rdma/ibex/internal/config"
 	"github.com/ibex-rdma/ibex/internal/mesh"
-	"github.com/ibex-rdma/ibex/link"
+	"github.com/ibex-rdma/ibex/internal/stack"
 	"github.com/ibex-rdma/ibex/rndv"
 )
 
@@ -17,6 +17,7 @@ import (
 type Session struct {
 	options config.Options
 	job     *mesh.Job
+	door    *mesh.Door
 	engine  *rndv.Engine
 	gate    *rndv.Gate // nil unless the program promised one call at a time
 	memory  allocations
@@ -48,21 +49,12 @@ func open(asked config.Options) (*Session, error) {
 	if asked.ThreadLevel != config.ThreadDefault && max(asked.ThreadLevel, options.ThreadLevel) < ThreadMultiple {
 		s.gate = new(rndv.Gate)
 	}
-	sleeper, err := link.NewSleeper()
-	if err != nil {
+	if s.job, err = mesh.Join(options); err != nil {
 		return nil, err
 	}
-	if s.job, err = mesh.Join(options); err != nil {
-		return nil, errors.Join(err, sleeper.Close())
-	}
-	s.engine = rndv.New(rndv.Config{
-		Self: rndv.PeerID(s.job.Rank()), Sleeper: sleeper, Gate: s.gate,
-		Linger: options.Linger, Grace: options.Grace, Released: s.memory.close,
-	})
-	if err := s.startNetwork(); err != nil {
-		return nil, errors.Join(err, sleeper.Close())
-	}
-	return s, nil
+	running, err := stack.Open(options, rndv.Config{Self: s.self(), Gate: s.gate, Released: s.memory.close}, s.job)
+	s.engine, s.door = running.Engine, running.Door
+	return s, err
 }
 
 // ThreadLevel reports the level provided: IBEX_THREAD_LEVEL if it is set, and
@@ -79,7 +71,7 @@ func (s *Session) World(ctx context.Context) (*Comm, error) {
 	s.worldMu.Lock()
 	defer s.worldMu.Unlock()
 	if s.world == nil || errors.Is(s.world.context.Usable(), ErrClosed) {
-		world, err := s.newComm(family("world", nil, nil), group, nil)
+		world, err := s.newComm(family("world", nil, nil), group, worldHints())
 		if err != nil {
 			return nil, err
 		}

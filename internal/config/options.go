@@ -72,8 +72,15 @@ func Explain(o Options) ([]Value, error) {
 // state is what the table reads and writes.
 type state struct {
 	Options
-	logLevel string
+	logLevel  string
+	inherited Inheritance
 }
+
+// Inheritance holds the settings that a spawned process has from its parent.
+type Inheritance struct{ Parent, MemoryKinds string }
+
+// Inherited reads them.
+func Inherited() Inheritance { return Inheritance{getenv(EnvParent), getenv(EnvMemoryKinds)} }
 
 // resolve passes options through their text form too, so that one parser
 // validates and normalises a value wherever it came from.

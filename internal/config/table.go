@@ -14,6 +14,12 @@ const (
 	EnvJobKey = "IBEX_JOB_KEY"
 )
 
+// The variables through which a parent speaks to the job that it spawns.
+const (
+	EnvParent      = "IBEX_PARENT"
+	EnvMemoryKinds = "IBEX_MEMORY_ALLOC_KINDS"
+)
+
 // MaxRanks is the size limit of a job.
 const MaxRanks = 1 << 16
 
@@ -111,6 +117,14 @@ var table = []setting{
 		name: EnvJobKey, field: "JobKey", secret: true,
 		binding: text("text", func(s *state) *string { return &s.JobKey }),
 		help:    "The secret that the job's processes prove to each other. Make it long and random, as `openssl rand -hex 16` does.",
+	}, {
+		name: EnvParent, secret: true,
+		binding: text("text", func(s *state) *string { return &s.inherited.Parent }),
+		help:    "Set by `Session.Spawn`: how a child reaches its parent.",
+	}, {
+		name:    EnvMemoryKinds,
+		binding: text("list", func(s *state) *string { return &s.inherited.MemoryKinds }),
+		help:    "The hint `mpi_memory_alloc_kinds` of the world communicator. `Session.Spawn` sets it for its children.",
 	},
 }
 

@@ -28,6 +28,8 @@ type Spec struct {
 	Command []string
 	// Env holds NAME=value entries to add to this process's environment.
 	Env []string
+	// Dir is the ranks' working folder; empty means this process's.
+	Dir string
 	// Stdin goes to rank 0; nil is empty. Unless it is a file, its Read must not
 	// block for ever.
 	Stdin io.Reader

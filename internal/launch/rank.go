@@ -29,6 +29,7 @@ type rank struct {
 func newRank(number int, s Spec, env []string, out *output) (*rank, error) {
 	r := &rank{number: number, cmd: exec.Command(s.Command[0], s.Command[1:]...)}
 	r.cmd.Env = append(slices.Clip(env), config.EnvRank+"="+strconv.Itoa(number))
+	r.cmd.Dir = s.Dir
 	r.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}
 	if number == 0 {
 		r.cmd.Stdin = s.Stdin

@@ -68,7 +68,7 @@ func (j *Job) callAt(ctx context.Context, rank int, c call, config channel.Confi
 	for redials := 0; ; {
 		ch, err := config.Dial(ctx, network, address)
 		if err == nil {
-			if err = ring(ctx, ch, c); err == nil {
+			if err = ring(ctx, ch, c, nil); err == nil {
 				return ch, nil
 			}
 		}
@@ -90,10 +90,10 @@ func (j *Job) callAt(ctx context.Context, rank int, c call, config channel.Confi
 }
 
 // ring makes the call and waits for its answer. On failure it closes ch.
-func ring(ctx context.Context, ch *channel.Channel, c call) error {
-	err := ch.SendValue(channel.Call, c)
+func ring(ctx context.Context, ch *channel.Channel, call, answer any) error {
+	err := ch.SendValue(channel.Call, call)
 	if err == nil {
-		err = ch.Expect(ctx, channel.Answer, nil)
+		err = ch.Expect(ctx, channel.Answer, answer)
 	}
 	switch {
 	case err == nil:

@@ -107,6 +107,13 @@ var thisHost = func() (hostID, error) {
 	return hostID(sum[:]), nil
 }
 
+// HostNumber is the same non-negative number in all processes that share this
+// host, whatever their jobs.
+func HostNumber() (int, error) {
+	id, err := thisHost()
+	return int(binary.BigEndian.Uint64(id[:]) >> 1), err
+}
+
 // localNetworks lists our addresses that another host might reach.
 func localNetworks() ([]netip.Prefix, error) {
 	addrs, err := net.InterfaceAddrs()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/ibex-rdma/ibex/internal/mesh/channel"
@@ -147,7 +148,7 @@ func (p *Port) connect(rank int, a *attempt, ch *channel.Channel, socket pair.So
 	end := pair.End{Channel: ch, Links: p.links, Host: p.host, Leader: p.job.Rank() < rank, Socket: socket}
 	c, err := end.Negotiate(p.ctx)
 	if err == nil {
-		p.report(rank, c)
+		reportLink(p.job.options.Logger.With("rank", p.job.Rank(), "peer", rank), &p.job.warnTCP, p.links, c)
 	}
 	p.settle(rank, a, c, err)
 }
@@ -161,13 +162,13 @@ func (p *Port) settle(rank int, a *attempt, c link.Connection, err error) {
 	}
 }
 
-func (p *Port) report(rank int, c link.Connection) {
-	log := p.job.options.Logger
-	log.Debug("connected", "rank", p.job.Rank(), "peer", rank, "link", c.Link, "reason", c.Reason)
-	if c.Link == "tcp" && p.links[0].Name() != "tcp" {
-		p.job.warnTCP.Do(func() {
+// reportLink logs a connection, and warns once if it had to fall back to tcp.
+func reportLink(log *slog.Logger, warned *sync.Once, links []link.Link, c link.Connection) {
+	log.Debug("connected", "link", c.Link, "reason", c.Reason)
+	if c.Link == "tcp" && links[0].Name() != "tcp" {
+		warned.Do(func() {
 			log.Warn("falling back to tcp, which is slower; set IBEX_LINK=shm,rc to forbid that, or IBEX_LINK=tcp to choose it",
-				"rank", p.job.Rank(), "peer", rank, "reason", c.Reason)
+				"reason", c.Reason)
 		})
 	}
 }

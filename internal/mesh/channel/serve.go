@@ -30,10 +30,13 @@ func (c Config) Dial(ctx context.Context, network, address string) (*Channel, er
 
 // ListenTCP listens for Serve. Go would ask for multipath TCP, whose sockets lack
 // options that a channel needs on some kernels.
-func ListenTCP(address string) (net.Listener, error) {
+func ListenTCP(address string) (net.Listener, error) { return Listen("tcp", address) }
+
+// Listen is ListenTCP on the network "tcp", "tcp4" or "tcp6".
+func Listen(network, address string) (net.Listener, error) {
 	var c net.ListenConfig
 	c.SetMultipathTCP(false)
-	return c.Listen(context.Background(), "tcp", address)
+	return c.Listen(context.Background(), network, address)
 }
 
 // Serve hands each connection that proves the key to handle, which then owns it.

@@ -22,6 +22,9 @@ func (c *Channel) PassesFiles() bool {
 	return ok
 }
 
+// Ends returns the socket's addresses.
+func (c *Channel) Ends() (local, remote net.Addr) { return c.conn.LocalAddr(), c.conn.RemoteAddr() }
+
 // Addrs returns the IP addresses of the two ends; loopback if they have none.
 func (c *Channel) Addrs() (local, remote netip.Addr) {
 	ip := func(a net.Addr) netip.Addr {

@@ -1,4 +1,5 @@
-package session
+// Package stack assembles an engine, its links and its means of connecting.
+package stack
 
 import (
 	"context"
@@ -16,20 +17,49 @@ import (
 	"github.com/ibex-rdma/ibex/rndv"
 )
 
-// startNetwork opens the allowed links and starts the engine on them.
-func (s *Session) startNetwork() error {
-	host, names := s.engine.Host(), s.options.Links()
-	var working, offered []link.Link
+// Stack is a running engine. The engine's teardown closes the rest.
+type Stack struct {
+	Engine *rndv.Engine
+	Door   *mesh.Door
+}
+
+// Open starts an engine on the links that the resolved options allow. It fills
+// in what cfg takes from them. Without a job, the engine has only guests.
+func Open(o config.Options, cfg rndv.Config, job *mesh.Job) (_ Stack, err error) {
+	if cfg.Sleeper, err = link.NewSleeper(); err != nil {
+		return Stack{}, err
+	}
+	cfg.Linger, cfg.Grace = o.Linger, o.Grace
+	engine := rndv.New(cfg)
+	host := engine.Host()
+	working, offered, err := openLinks(host, o)
+	if err != nil {
+		return Stack{}, errors.Join(err, cfg.Sleeper.Close())
+	}
+	n := &network{engine: engine, rank: cfg.Self, self: loop.Open(host), door: mesh.NewDoor(host, offered, o.Liveness, o.Logger)}
+	engine.Start(append(working, n.self), func() rndv.Network {
+		if job != nil {
+			n.port = job.Open(o.Name, host, offered, func(rank int, c link.Connection, err error) {
+				engine.Attach(rndv.PeerID(rank), c, err)
+			})
+		}
+		return n
+	})
+	return Stack{engine, n.door}, nil
+}
+
+// openLinks returns the links that opened, and all that are allowed.
+func openLinks(host link.Host, o config.Options) (working, offered []link.Link, err error) {
 	var failures []error
 	mandatory := false
-	for _, name := range names {
-		l, err := openLink(name, host, s.options)
+	for _, name := range o.Links() {
+		l, err := openLink(name, host, o)
 		if err == nil {
 			working = append(working, l)
 		} else {
 			l = absentLink{name: name, err: err}
 			failures = append(failures, fmt.Errorf("link %s: %w", name, err))
-			mandatory = mandatory || name == "rc" && s.options.Device != ""
+			mandatory = mandatory || name == "rc" && o.Device != ""
 		}
 		offered = append(offered, l)
 	}
@@ -37,16 +67,9 @@ func (s *Session) startNetwork() error {
 		for _, l := range working {
 			failures = append(failures, l.Close())
 		}
-		return errors.Join(failures...)
+		return nil, nil, errors.Join(failures...)
 	}
-	n := &network{engine: s.engine, rank: rndv.PeerID(s.job.Rank()), self: loop.Open(host)}
-	s.engine.Start(append(working, n.self), func() rndv.Network {
-		n.port = s.job.Open(s.options.Name, host, offered, func(rank int, c link.Connection, err error) {
-			s.engine.Attach(rndv.PeerID(rank), c, err)
-		})
-		return n
-	})
-	return nil
+	return working, offered, nil
 }
 
 func openLink(name string, host link.Host, o config.Options) (link.Link, error) {
@@ -79,7 +102,8 @@ func (l absentLink) Connect(context.Context, link.Handshake) (link.Conn, error) 
 type network struct {
 	engine    *rndv.Engine
 	rank      rndv.PeerID
-	port      *mesh.Port
+	port      *mesh.Port // nil without a job
+	door      *mesh.Door
 	self      *loop.Link
 	attaching sync.WaitGroup
 }
@@ -93,6 +117,9 @@ func (n *network) Connect(id rndv.PeerID) {
 }
 
 func (n *network) Close(cause error) {
-	n.port.Close(cause)
+	if n.port != nil {
+		n.port.Close(cause)
+	}
+	n.door.Close(cause)
 	n.attaching.Wait()
 }

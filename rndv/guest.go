@@ -1,0 +1,122 @@
+package rndv
+
+import (
+	"time"
+
+	"github.com/ibex-rdma/ibex/internal/wire"
+)
+
+// A guest is a peer from outside the job. Its connection lasts only as long as
+// some context has it as a member, and then the engine forgets it, so a service
+// may see any number come and go. A guest's abort ends only its own connection.
+
+const firstGuest PeerID = 1 << 30
+
+// Guest reports whether id came from NewGuest, and so is no world rank.
+func (id PeerID) Guest() bool { return id >= firstGuest }
+
+// WorldRank returns the peer's rank in the job, or Undefined for a guest.
+func (id PeerID) WorldRank() int {
+	if id.Guest() {
+		return Undefined
+	}
+	return int(id)
+}
+
+// maxGuestFailures bounds what teardown reports of guests that are long gone.
+const maxGuestFailures = 8
+
+type guestState struct {
+	memberships int
+	families    map[wire.Family]struct{} // of the contexts that it has been in
+	strays      []*Context               // that may outlast it: never opened here, or revoked
+	leaving     bool                     // its last context has gone
+	reported    bool                     // it was gone by then, so the program has seen that or did not care
+	linger      *time.Timer
+}
+
+// NewGuest names a peer that the caller will put in a context and then Attach.
+func (e *Engine) NewGuest() PeerID {
+	e.lock()
+	defer e.unlock()
+	p := e.peer(firstGuest + e.guests)
+	e.guests++
+	p.dialed, p.families = true, map[wire.Family]struct{}{}
+	return p.id
+}
+
+// eachGuest visits the guests among the context's members.
+func (c *Context) eachGuest(f func(*peer)) {
+	if c.engine.guests == 0 {
+		return
+	}
+	for _, id := range c.members {
+		if id.Guest() {
+			f(c.engine.peers[id])
+		}
+	}
+}
+
+func (c *Context) holdGuests() {
+	c.holdsGuests = true
+	c.eachGuest(func(p *peer) {
+		p.memberships++
+		p.families[c.name.Family] = struct{}{}
+	})
+}
+
+func (c *Context) releaseGuests() {
+	if !c.holdsGuests {
+		return
+	}
+	c.holdsGuests = false
+	c.eachGuest(func(p *peer) {
+		if c.fault != nil {
+			p.strays = append(p.strays, c)
+		}
+		if p.memberships--; p.memberships == 0 {
+			p.leaving, p.reported = true, p.gone != nil
+			p.markBusy()
+		}
+	})
+}
+
+// advanceLeave bounds the wait for a leaving guest, and forgets one that has left.
+func (p *peer) advanceLeave() {
+	e := p.engine
+	if !p.answered || e.peers[p.id] == nil {
+		return
+	}
+	if p.control != nil && !p.closed {
+		if p.linger == nil {
+			p.linger = time.AfterFunc(e.cfg.Linger, func() { e.locked(func() { p.dismiss(ErrLinger) }) })
+		}
+		return
+	}
+	if p.linger != nil {
+		p.linger.Stop()
+	}
+	if err := p.doubt(); err != nil && !p.reported && len(e.failures) < maxGuestFailures {
+		e.failures = append(e.failures, err)
+	}
+	if p.control != nil {
+		e.departed[p.route.Link] = e.departed[p.route.Link].plus(p.stats)
+	}
+	delete(e.peers, p.id)
+	for family := range p.families {
+		delete(e.families, family)
+	}
+	for _, c := range p.strays {
+		if delete(c.channels, p); len(c.channels) == 0 && !c.holdsGuests && e.contexts[c.name] == c {
+			delete(e.contexts, c.name)
+		}
+	}
+}
+
+func (s Stats) plus(t Stats) Stats {
+	return Stats{
+		s.MessagesSent + t.MessagesSent, s.MessagesReceived + t.MessagesReceived,
+		s.BytesSent + t.BytesSent, s.BytesReceived + t.BytesReceived,
+		s.FramesSent + t.FramesSent, s.FramesReceived + t.FramesReceived,
+	}
+}
