@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"log/slog"
+	"os"
 	"slices"
 	"testing"
 
@@ -172,6 +173,12 @@ func TestMemlockLimits(t *testing.T) {
 			stream(t, b, a, 50, maxFrame)
 		}
 		assert.Equal(t, limit >= 2<<20, centre.Link.(*rcLink).hubs[0].sizes == defaultSizes)
+	}
+
+	// Between the minimum and the usual sizes, no limit is refused.
+	for limit := smallestSizes.firstBytes() + 2*os.Getpagesize(); limit < 256<<10; limit += 12 << 10 {
+		a, b := linktest.Connect(t, node(limit), node(limit))
+		stream(t, a, b, 10, maxFrame)
 	}
 
 	_, _, err := linktest.Dial(node(16<<10), node(8<<20))

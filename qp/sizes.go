@@ -45,15 +45,15 @@ func (s sizes) hubBytes() int {
 }
 
 // firstBytes is the locked memory of a hub and its first connection, allowing
-// for each of its three slabs of buffers to end in a part of a page.
+// for slabs of buffers that begin or end within a page.
 func (s sizes) firstBytes() int {
-	return s.hubBytes() + s.reserve*maxFrame + s.sendDepth()*requestBytes + 3*os.Getpagesize()
+	return s.hubBytes() + s.reserve*maxFrame + s.sendDepth()*requestBytes + 4*os.Getpagesize()
 }
 
 // within halves the queues until a hub leaves a third of the free locked
 // memory for its connections and their transfers, or can shrink no further.
 func (s sizes) within(free int) sizes {
-	for s.hubBytes() > free-free/3 {
+	for s.hubBytes() > free-free/3 || s.firstBytes() > free {
 		if s.staging /= 2; s.staging <= smallestSizes.staging {
 			return smallestSizes
 		}
