@@ -117,15 +117,21 @@ func (s setting) choose(given *state) (text string, source Source, label string)
 	if text := getenv(s.name); text != "" {
 		return text, FromEnvironment, s.name
 	}
+	if s.name == EnvRank && hasPodRank() {
+		return getenv(EnvPodIndex), FromEnvironment, EnvPodIndex
+	}
 	if text := clean(s.format(given)); text != "" {
 		return text, FromOptions, fmt.Sprintf("Options.%s (%s)", s.field, s.name)
 	}
 	return s.fallback, FromDefault, s.name
 }
 
+// hasPodRank reports whether this pod's index can stand in for IBEX_RANK.
+func hasPodRank() bool { return getenv(EnvPodIndex) != "" && getenv(EnvSize) != "" }
+
 // checkRankAndSize lives here because only here is an unset rank not rank 0.
 func checkRankAndSize(given, r Options) error {
-	hasRank := getenv(EnvRank) != "" || given.Rank != 0
+	hasRank := getenv(EnvRank) != "" || hasPodRank() || given.Rank != 0
 	switch {
 	case hasRank && r.Size == 0:
 		return fmt.Errorf("%s is set but %s is not: set it to the number of processes in the job", EnvRank, EnvSize)

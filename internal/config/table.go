@@ -20,6 +20,9 @@ const (
 	EnvMemoryKinds = "IBEX_MEMORY_ALLOC_KINDS"
 )
 
+// EnvPodIndex is how Kubernetes numbers the pods of an indexed Job.
+const EnvPodIndex = "JOB_COMPLETION_INDEX"
+
 // MaxRanks is the size limit of a job.
 const MaxRanks = 1 << 16
 
@@ -104,7 +107,7 @@ var table = []setting{
 	}, {
 		name: EnvRank, field: "Rank",
 		binding: integer(0, MaxRanks-1, func(s *state) *int { return &s.Rank }),
-		help:    "This process's rank in its job.",
+		help:    "This process's rank in its job. With `IBEX_SIZE` set, it defaults to Kubernetes' `JOB_COMPLETION_INDEX`.",
 	}, {
 		name: EnvSize, field: "Size",
 		binding: integer(1, MaxRanks, func(s *state) *int { return &s.Size }),
