@@ -2,7 +2,6 @@ package bench
 
 import (
 	"context"
-	"encoding/binary"
 	"time"
 
 	"github.com/ibex-rdma/ibex/session"
@@ -63,29 +62,9 @@ func (p *pair) gather(ctx context.Context, mine []byte, each func([]byte)) error
 	return nil
 }
 
-// broadcast copies rank 0's buf to every other rank's.
-func (p *pair) broadcast(ctx context.Context, buf []byte) error {
-	if p.control.Rank() != 0 {
-		_, err := p.control.Recv(ctx, buf, 0, 0)
-		return err
-	}
-	for rank := 1; rank < p.control.Size(); rank++ {
-		if err := p.control.Send(ctx, buf, rank, 0); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // slowest gives every rank the longest of their times.
 func (p *pair) slowest(ctx context.Context, mine time.Duration) (time.Duration, error) {
-	le := binary.LittleEndian
-	longest := le.AppendUint64(nil, uint64(mine))
-	err := p.gather(ctx, longest, func(theirs []byte) {
-		le.PutUint64(longest, max(le.Uint64(longest), le.Uint64(theirs)))
-	})
-	if err == nil {
-		err = p.broadcast(ctx, longest)
-	}
-	return time.Duration(le.Uint64(longest)), err
+	longest := []time.Duration{mine}
+	err := session.Allreduce(ctx, p.control, longest, longest, session.Max)
+	return longest[0], err
 }

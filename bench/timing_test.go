@@ -48,6 +48,7 @@ func TestFiguresOfAMillisecondRound(t *testing.T) {
 		"bw:2000000":   {8000, "MB/s"},
 		"match:100":    {100, "kmsg/s"},
 		"threads:16":   {32, "kmsg/s"},
+		"allreduce:8":  {1000, "us"},
 		"overlap:4096": {1000, "us"},
 		"idle:500":     {0.2, "%cpu"},
 	} {

@@ -181,6 +181,31 @@ func (p *pair) sendBackward(ctx context.Context, f flight, round int) (err error
 	return nil
 }
 
+// allreduce sums a vector of size bytes over all ranks. Its first element is the stamp.
+func (p *pair) allreduce(size int) loop {
+	floats, viewErr := session.View[float64](p.pool[:size/stampSize*stampSize*2])
+	in, out := floats[:len(floats)/2], floats[len(floats)/2:]
+	// Other workloads leave stamps here that would be subnormal numbers, and slow to add.
+	for i := range in {
+		in[i] = 1
+	}
+	return func(ctx context.Context, rounds int) error {
+		if viewErr != nil {
+			return viewErr
+		}
+		for round := range rounds {
+			in[0] = float64(round)
+			if err := session.Allreduce(ctx, p.comm, in, out, session.Sum); err != nil {
+				return err
+			}
+			if want := round * p.comm.Size(); out[0] != float64(want) {
+				return &stampError{int(out[0]), want}
+			}
+		}
+		return nil
+	}
+}
+
 // overlap starts a transfer, makes no call for span, and times the Wait.
 func overlap(ctx context.Context, p *pair, size int, span time.Duration) (timing, error) {
 	const warmUp = 2 // rounds; also a stamp that they do not leave behind

@@ -50,6 +50,10 @@ var workloads = []*workload{
 		footprint: func(n int) int { return n * goroutineStride }, measure: repeated((*pair).goroutines),
 		unit: "kmsg/s", figure: func(n int, s float64) float64 { return 2 * float64(n) / s / 1e3 },
 	}, {
+		name: "allreduce", help: "a sum of BYTES/8 float64s over all ranks",
+		arg: bytesArgument(2), footprint: func(size int) int { return 2 * size }, measure: repeated((*pair).allreduce),
+		unit: "us", figure: func(_ int, s float64) float64 { return s * 1e6 },
+	}, {
 		name: "overlap", help: "what Wait still takes after both ends have slept for SECONDS",
 		arg: bytesArgument(1), footprint: oneMessage, measure: overlap,
 		unit: "us", figure: func(_ int, s float64) float64 { return s * 1e6 },

@@ -73,7 +73,7 @@ func find(t *testing.T, pattern, text string) float64 {
 	return number(t, match[1])
 }
 
-const everyWorkload = "lat:8 rate:8 bw:65536 match:64 threads:4 overlap:262144 idle:20"
+const everyWorkload = "lat:8 rate:8 bw:65536 match:64 threads:4 allreduce:12 overlap:262144 idle:20"
 
 // checkLines expects a figure for each of specs, and nothing else.
 func checkLines(t *testing.T, o outcome, specs string) {
