@@ -90,21 +90,10 @@ func (c *conn) Reserve(int) []byte {
 }
 
 func (c *conn) Commit(n int) {
-	if c.phase != open { // a transfer failed to post since Reserve
-		c.unreserve()
-		return
+	if c.phase == open { // it may have failed since Reserve
+		c.send(c.credit.spend(), n, false)
 	}
-	wr := c.prepareSend(c.credit.spend())
-	if n <= c.inline {
-		wr.Inline = c.reserved.bytes[:n]
-		c.postSend(nil, false)
-		c.unreserve()
-		return
-	}
-	staged := c.reserved
-	c.reserved = nil
-	wr.SGE = staged.sge.Slice(0, n)
-	c.postSend(staged, true) // unsignalled, it would keep the buffer until some later frame
+	c.unreserve()
 }
 
 // unreserve frees the reservation's buffer. No completion says so, so it wakes
@@ -169,9 +158,9 @@ func (c *conn) sendNote() {
 		c.repost()
 	}
 	if due && c.phase == open {
-		c.prepareSend(c.credit.spend())
+		s := c.credit.spend()
 		// With no credit left for a goodbye, Shutdown waits for this note instead.
-		c.postSend(nil, c.credit.credits == 0)
+		c.send(s, 0, c.credit.credits == 0)
 	}
 }
 

@@ -222,7 +222,7 @@ func (c *conn) activate(r route, mine, theirs greeting) error {
 func (c *conn) probe(ctx context.Context, r route, to verbs.RemoteAddr) (err error) {
 	const longestPause = 20 * time.Millisecond
 	c.link.locked(func() {
-		wr := c.add(request{kind: kindProbe}, verbs.OpWrite, verbs.SendSignaled)
+		wr := c.add(request{kind: kindProbe}, verbs.OpWrite)
 		wr.SGE, wr.Remote = c.hub.domain.scratch.sge.Slice(0, r.mtu().Bytes()), to
 		c.post()
 	})

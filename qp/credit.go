@@ -106,8 +106,9 @@ func (a *account) arrive(s stamp, isFrame bool) error {
 	if spent > a.promised || a.credits+s.granted() > maxWindow {
 		return errCredits
 	}
-	a.promise(-spent)
-	a.repay()
+	if a.promise(-spent); a.loan > 0 {
+		a.repay()
+	}
 	a.credits += s.granted()
 	a.recalled = a.recalled || s&stampRecall != 0
 	if a.pressed = isFrame; isFrame {

@@ -22,8 +22,7 @@ func (c *conn) Shutdown() {
 	if c.phase == open {
 		c.phase, c.transfers = leaving, fifo.Queue[transfer]{}
 		if c.credit.credits > 0 && !c.peerLeft {
-			c.prepareSend(c.credit.spend() | stampGoodbye)
-			c.postSend(nil, true)
+			c.send(c.credit.spend()|stampGoodbye, 0, true)
 		}
 	}
 	c.link.schedule(c)
@@ -84,7 +83,7 @@ func (c *conn) windDown() {
 	if c.phase == flushing && c.offSRQ && !c.marked && c.hub.broken == nil {
 		// The marker is flushed after everything else that the QP will complete.
 		c.marked = true
-		c.add(request{kind: kindMarker}, verbs.OpSend, verbs.SendSignaled)
+		c.add(request{kind: kindMarker}, verbs.OpSend)
 		if !c.post() {
 			c.hub.fail(c.cause)
 		}

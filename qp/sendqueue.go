@@ -10,8 +10,9 @@ import (
 // completion or a later one is polled, so that is when a request leaves here.
 type sendQueue struct {
 	requests fifo.Queue[request]
-	oldest   uint16         // the number of the first of requests
-	chain    []verbs.SendWR // the last of requests, until they are posted
+	oldest   uint16          // the number of the first of requests
+	chain    []verbs.SendWR  // the last of requests, until they are posted
+	single   [1]verbs.SendWR // work space of send
 
 	sends       int // frames and notes among requests
 	staged      int // those that hold a send buffer
@@ -27,11 +28,12 @@ type request struct {
 	token  link.Token
 }
 
-// add appends a request to the chain, and returns it to be filled in.
-func (c *conn) add(r request, opcode verbs.Opcode, flags verbs.SendFlags) *verbs.SendWR {
-	id := c.id.with(r.kind, c.oldest+uint16(c.requests.Len()))
+func (c *conn) nextID(k kind) verbs.WRID { return c.id.with(k, c.oldest+uint16(c.requests.Len())) }
+
+// add appends a signalled request to the chain, and returns it to be filled in.
+func (c *conn) add(r request, opcode verbs.Opcode) *verbs.SendWR {
+	c.chain = append(c.chain, verbs.SendWR{ID: c.nextID(r.kind), Opcode: opcode, Flags: verbs.SendSignaled})
 	c.requests.Push(r)
-	c.chain = append(c.chain, verbs.SendWR{ID: id, Opcode: opcode, Flags: flags})
 	return &c.chain[len(c.chain)-1]
 }
 
@@ -45,26 +47,32 @@ func (c *conn) post() bool {
 	return err == nil
 }
 
-// prepareSend starts a frame or a note, which postSend finishes.
-func (c *conn) prepareSend(s stamp) *verbs.SendWR {
-	wr := c.add(request{kind: kindSend}, verbs.OpSendImm, 0)
-	wr.Imm = uint32(s)
-	return wr
-}
-
-// postSend signals at least every half queue, so that a full queue always has a
+// send posts the first n bytes of the reservation, or with none a note. It is
+// the latency path, so the books are kept after the post.
+//
+// It signals at least every half queue, so that a full queue always has a
 // completion coming. Unsignalled sends hold nothing but their own QP's slots,
 // so they may stay for as long as the connection is idle.
-func (c *conn) postSend(staged *buffer, signal bool) {
-	c.sends++
-	if staged != nil {
+func (c *conn) send(s stamp, n int, signal bool) {
+	wr := &c.single[0]
+	wr.ID, wr.Opcode, wr.Imm = c.nextID(kindSend), verbs.OpSendImm, uint32(s)
+	wr.Flags, wr.Inline, wr.SGE = 0, nil, verbs.SGE{}
+	var staged *buffer
+	if n > c.inline {
+		staged, c.reserved = c.reserved, nil
+		wr.SGE, signal = staged.sge.Slice(0, n), true
 		c.staged++
-		c.requests.At(c.requests.Len() - 1).staged = staged
+	} else if n > 0 {
+		wr.Inline = c.reserved.bytes[:n]
 	}
 	if c.unsignalled++; signal || 2*c.unsignalled >= c.hub.frames {
-		c.chain[0].Flags, c.unsignalled = verbs.SendSignaled, 0
+		wr.Flags, c.unsignalled = verbs.SendSignaled, 0
 	}
-	c.post()
+	if _, err := c.qp.PostSend(c.single[:]); err != nil {
+		c.fail(err)
+	}
+	c.sends++
+	c.requests.Push(request{kind: kindSend, staged: staged})
 }
 
 // sent handles the completion of a request, which ends those before it too.

@@ -122,7 +122,7 @@ func (c *conn) addPiece(t *transfer) error {
 	if t.kind == kindRead {
 		opcode = verbs.OpRead
 	}
-	wr := c.add(r, opcode, verbs.SendSignaled)
+	wr := c.add(r, opcode)
 	wr.SGE, wr.Remote = sge, t.remote
 	c.count(r, +1)
 	if t.part, t.remote = t.part[size:], t.remote.Add(size); r.last {
