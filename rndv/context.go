@@ -67,6 +67,9 @@ func (e *Engine) OpenContext(family wire.Family, members []PeerID, hints Hints) 
 	if err := e.usable(); err != nil {
 		return nil, err
 	}
+	if slices.ContainsFunc(members, e.hasLeft) {
+		return nil, errGuestLeft
+	}
 	c := e.contextNamed(wire.Name{Family: family, Ordinal: e.families[family]})
 	e.families[family]++
 	c.members, c.rank, c.hints = members, slices.Index(members, e.cfg.Self), hints
@@ -198,12 +201,15 @@ func (c *Context) Free() {
 func (c *Context) retire() {
 	c.retired = true
 	for _, ch := range c.channels {
-		ch.discardArrived(c.holds == 0)
+		ch.discardArrived(!c.collecting())
 	}
 	if c.pending == 0 {
 		c.settle()
 	}
 }
+
+// collecting reports whether a collective may yet post a receive on a retired context.
+func (c *Context) collecting() bool { return c.holds > 0 && !c.engine.finalizing }
 
 // discardArrived drops the stored messages of the program, and of collectives too if asked.
 func (ch *channel) discardArrived(collectives bool) {

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ibex-rdma/ibex/internal/wire"
 	"github.com/ibex-rdma/ibex/link"
 )
 
@@ -187,5 +188,97 @@ func TestNothingIsSentToAPeerThatConnectsAfterAnAbort(t *testing.T) {
 		assert.True(t, is[*link.AbortError](wait(late.begin(Recv, nil, 0, 0)).Err))
 		time.Sleep(settling)
 		assert.Error(t, k.End(errors.New("aborted")))
+	})
+}
+
+func TestFreeLingersAndThenSaysWhy(t *testing.T) {
+	for kind, want := range map[Kind]string{Recv: "nothing matched 1 receives", Send: "still awaited it for 1 operations"} {
+		simulate(t, func(t *testing.T) {
+			c := newCluster(t, 0, 2, plain)
+			a, _ := c.join(0), c.join(1)
+			r, start := a.begin(kind, large(), 1, 0), time.Now()
+			a.engine.Free()
+			assert.ErrorIs(t, wait(r).Err, ErrLinger)
+			<-a.engine.Done()
+			assert.ErrorContains(t, a.engine.Err(), want)
+			assert.Equal(t, linger, time.Since(start))
+		})
+	}
+}
+
+func TestFinalizeAfterDisconnectNeedsNoPeer(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		wait(a.begin(Send, []byte("1"), 1, 0))
+		other := make(chan error)
+		go func() { other <- disconnect(t.Context(), b.Context) }()
+		require.NoError(t, errors.Join(disconnect(t.Context(), a.Context), <-other))
+		c.Pause(1, linger)
+		start := time.Now()
+		assert.NoError(t, a.engine.Finalize(t.Context()))
+		assert.Less(t, time.Since(start), grace)
+	})
+}
+
+func TestManyOffersShareTheClaims(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		var sends, recvs []Ref
+		for range 3 * maxClaims {
+			sends = append(sends, b.begin(Send, large(), 0, 0))
+		}
+		c.Pause(1, time.Second)
+		for range sends {
+			recvs = append(recvs, a.begin(Recv, large(), 1, 0))
+		}
+		a.engine.locked(func() { assert.Equal(t, maxClaims, a.engine.peers[1].claims) })
+		for _, reqs := range [][]Ref{sends, recvs} {
+			_, err := All(t.Context(), reqs, nil, Wait)
+			assert.NoError(t, err)
+		}
+		a.Free()
+		b.Free()
+		c.checkIdle()
+	})
+}
+
+func TestFinalizeEndsACollectiveOfLargeSends(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		members := []comm{c.join(0), c.join(1)}
+		failures := make(chan error)
+		for rank, member := range members {
+			k, err := member.BeginCollective()
+			require.NoError(t, err)
+			go func() {
+				spec := k.Send(large(), 1-rank)
+				_, err := member.Do(t.Context(), &spec)
+				failures <- k.End(err)
+			}()
+		}
+		time.Sleep(settling)
+		ctx, stop := context.WithTimeout(t.Context(), linger)
+		defer stop()
+		for _, member := range members {
+			go func() { _ = member.engine.Finalize(ctx) }()
+		}
+		assert.Error(t, <-failures)
+		assert.Error(t, <-failures)
+		assert.NoError(t, ctx.Err())
+	})
+}
+
+func TestDepartedGuestJoinsNoContext(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		e := newCluster(t, 0, 1, plain).join(0).engine
+		members := []PeerID{0, e.NewGuest()}
+		first, err := e.OpenContext(wire.Family{1}, members, Hints{})
+		require.NoError(t, err)
+		e.Attach(members[1], link.Connection{}, errors.New("unreachable"))
+		first.Free()
+		_, err = e.OpenContext(wire.Family{2}, members, Hints{})
+		assert.ErrorIs(t, err, ErrClosed)
 	})
 }

@@ -25,6 +25,7 @@ var (
 
 	errSessionClosed = fmt.Errorf("%w: the session was finalized or freed", ErrClosed)
 	errCommFreed     = fmt.Errorf("%w: the communicator was freed or disconnected", ErrClosed)
+	errGuestLeft     = fmt.Errorf("%w: a member from outside the job left with its last communicator; connect to it again", ErrClosed)
 	errMixedSessions = fmt.Errorf("%w: the requests belong to different sessions; complete each session's apart", ErrInvalid)
 )
 

@@ -33,6 +33,7 @@ type guestState struct {
 	leaving     bool                     // its last context has gone
 	reported    bool                     // it was gone by then, so the program has seen that or did not care
 	linger      *time.Timer
+	byteStream  *Stream // of a stranger
 }
 
 // NewGuest names a peer that the caller will put in a context and then Attach.
@@ -43,6 +44,11 @@ func (e *Engine) NewGuest() PeerID {
 	e.guests++
 	p.dialed, p.families = true, map[wire.Family]struct{}{}
 	return p.id
+}
+
+// hasLeft reports whether id is a guest whose last context has gone.
+func (e *Engine) hasLeft(id PeerID) bool {
+	return id.Guest() && (e.peers[id] == nil || e.peers[id].leaving)
 }
 
 // eachGuest visits the guests among the context's members.

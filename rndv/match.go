@@ -138,7 +138,7 @@ func (ch *channel) arrive(m *message, tag int) {
 			return
 		}
 	}
-	if c.retired && (!isCollectiveTag(tag) || c.holds == 0) {
+	if c.retired && (!isCollectiveTag(tag) || !c.collecting()) {
 		c.engine.discard(m)
 		return
 	}

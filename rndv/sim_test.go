@@ -25,12 +25,8 @@ import (
 // how many, and IBEX_TEST_SEED picks one. Goroutines are scheduled anew in each
 // run, so repeat a seed with -count.
 func TestSimulation(t *testing.T) {
-	first, count := uint64(0), uint64(300)
-	if rxetest.InVM() {
-		count = 4
-	}
-	count, _ = setting(t, "IBEX_TEST_SEEDS", count)
-	if seed, ok := setting(t, "IBEX_TEST_SEED", 0); ok {
+	first, count := uint64(0), seedCount(t)
+	if seed, ok := setting(t, "IBEX_TEST_SEED"); ok {
 		first, count = seed, 1
 	}
 	for seed := first; seed < first+count; seed++ {
@@ -41,10 +37,42 @@ func TestSimulation(t *testing.T) {
 	}
 }
 
-func setting(t *testing.T, name string, otherwise uint64) (uint64, bool) {
+// TestSpinningWaiters runs such programs on the real clock, where waiters poll
+// and hand that task on to each other.
+func TestSpinningWaiters(t *testing.T) {
+	for seed := range 1 + seedCount(t)/60 {
+		s := newScenario(t, seed)
+		s.plot = calm
+		mopping, stopMopping := context.WithCancel(t.Context())
+		for rank, e := range s.engines {
+			e.cfg.NoSpin, e.cfg.Grace = false, eternity
+			s.workers.Go(func() { s.runRank(mopping, rank, 20*s.pace) })
+		}
+		s.workers.Wait()
+		stopMopping()
+		s.others.Wait()
+		for _, e := range s.engines {
+			_ = e.Finalize(t.Context())
+		}
+		s.check()
+		require.False(t, t.Failed(), "seed %d", seed)
+	}
+}
+
+func seedCount(t *testing.T) uint64 {
+	if count, ok := setting(t, "IBEX_TEST_SEEDS"); ok {
+		return count
+	}
+	if rxetest.InVM() {
+		return 4
+	}
+	return 240
+}
+
+func setting(t *testing.T, name string) (uint64, bool) {
 	text := os.Getenv(name)
 	if text == "" {
-		return otherwise, false
+		return 0, false
 	}
 	n, err := strconv.ParseUint(text, 10, 64)
 	require.NoError(t, err, name)
@@ -70,6 +98,8 @@ const (
 	collectiveFamily = families - 1
 )
 
+const hugeFrame = 64 << 10
+
 // scenario is one seed's run.
 type scenario struct {
 	*cluster
@@ -90,6 +120,9 @@ type scenario struct {
 func newScenario(t *testing.T, seed uint64) *scenario {
 	r := rand.New(rand.NewPCG(seed, 1))
 	size, cfg := 2+r.IntN(3), sim.RandomConfig(r)
+	if r.IntN(40) == 0 { // so that a flood runs out of credit
+		cfg.MaxFrame = hugeFrame
+	}
 	plots := []plot{calm, calm, calm, orderly, orderly, killed, broken, stalled, hasty, aborted}
 	s := &scenario{
 		cluster: newCluster(t, seed, size, cfg), seed: seed, cfg: cfg, model: model{t: t},
@@ -137,7 +170,7 @@ func (s *scenario) judge(rank, peer int, err error) {
 		errors.Is(err, ErrTruncated), errors.Is(err, ErrRetracted):
 		return
 	}
-	if !s.closing[rank].Load() || !errors.Is(err, ErrClosed) && !errors.Is(err, ErrLinger) {
+	if !s.closing[rank].Load() || !errors.Is(err, ErrClosed) && !errors.Is(err, ErrLinger) && !errors.Is(err, ErrCommFailed) {
 		s.t.Errorf("rank %d got an error that nothing explains: %v", rank, err)
 	}
 }
@@ -176,9 +209,7 @@ func (s *scenario) run() {
 		<-e.Done()
 	}
 	time.Sleep(2 * linger) // for what is still on the wires
-	s.CheckReleased()
-	s.model.check(func(a, b int) bool { return s.intact(a, b) && !s.dropped.Load() })
-	s.checkResults()
+	s.check()
 }
 
 // later runs f at some time within span.
@@ -245,7 +276,13 @@ func disconnect(ctx context.Context, c *Context) error {
 
 func (s *scenario) closeContext(w *worker) {
 	s.closing[w.context.rank].Store(true)
-	w.context.Free()
+	if w.oneIn(2) {
+		w.context.Free()
+		return
+	}
+	ctx, stop := w.soon()
+	defer stop()
+	s.judge(w.context.rank, AnySource, disconnect(ctx, w.context))
 }
 
 func (s *scenario) closeSession(w *worker, rank int) {
@@ -295,8 +332,10 @@ func (s *scenario) endCalmly(w *worker) {
 	}
 }
 
-// checkResults holds a teardown that reported no error to its word.
-func (s *scenario) checkResults() {
+// check judges a run that has ended, and holds a teardown that reported no error to its word.
+func (s *scenario) check() {
+	s.CheckReleased()
+	s.model.check(func(a, b int) bool { return s.intact(a, b) && !s.dropped.Load() })
 	for rank, e := range s.engines {
 		assert.Zero(s.t, [...]int{e.pending, e.wildcards, e.holds, e.connected, e.waking}, "rank %d", rank)
 		if err := e.Err(); err != nil {

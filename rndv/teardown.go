@@ -123,6 +123,9 @@ func (e *Engine) beginClosing() {
 // cancelReceives ends the receives that nothing has matched, and reports how many.
 func (e *Engine) cancelReceives(err error) int {
 	e.finalizing = true
+	for _, c := range e.contexts {
+		c.retire() // again, now that collectives can receive nothing more
+	}
 	before := e.pending
 	e.cancelWhere(err, func(o *op) bool { return o.phase == posted })
 	return before - e.pending

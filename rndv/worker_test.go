@@ -93,7 +93,7 @@ func (w *worker) run(steps int) {
 		}
 		moves[w.IntN(len(moves))]()
 	}
-	if w.oneIn(8) {
+	if w.oneIn(12) {
 		w.flood()
 	}
 	for i, r := range w.requests {
@@ -138,11 +138,11 @@ func (w *worker) launchSpec(s Spec) {
 	w.requests, w.actions = append(w.requests, r), append(w.actions, a)
 }
 
-// flood outruns the claims that a peer may have open, and on large frames its credit too.
+// flood outruns the tags for which a peer keeps queues, and on huge frames its credit.
 func (w *worker) flood() {
-	rank := w.IntN(len(w.members))
-	for range 80 {
-		w.launchSpec(Spec{Kind: Send, Buf: make([]byte, w.cfg.MaxFrame-64), Rank: rank})
+	rank, spread := w.IntN(len(w.members)), w.IntN(2)
+	for i := range 80 {
+		w.launchSpec(Spec{Kind: Send, Buf: make([]byte, w.cfg.MaxFrame-64), Rank: rank, Tag: i * spread})
 	}
 }
 

@@ -38,9 +38,9 @@ type Config struct {
 
 // RandomConfig draws a shape, favouring the extremes.
 func RandomConfig(r *rand.Rand) Config {
-	delay := func() time.Duration { return pick[time.Duration](r, 0, 5, 100, 1000) * time.Microsecond }
+	delay := func() time.Duration { return time.Duration(pick(r, 0, 5, 100, 1000)) * time.Microsecond }
 	return Config{
-		MaxFrame: pick(r, link.MinFrame, link.MinFrame, 1000, 4096, 64<<10),
+		MaxFrame: pick(r, link.MinFrame, link.MinFrame, 500, 1024),
 		Solo:     pick(r, 1, 4), Queue: pick(r, 1, 2, 16),
 		FrameDelay: delay() / 4, SignalDelay: delay(), ConnectDelay: delay(),
 		Quiet: r.IntN(2) == 0, Mover: r.IntN(4) > 0,
@@ -48,7 +48,7 @@ func RandomConfig(r *rand.Rand) Config {
 	}
 }
 
-func pick[T int | float64 | time.Duration](r *rand.Rand, choices ...T) T {
+func pick[T int | float64](r *rand.Rand, choices ...T) T {
 	return choices[r.IntN(len(choices))]
 }
 
