@@ -170,7 +170,7 @@ func (d *Device) create(call string, device *cgo.Device) (*cgo.Context, error) {
 		return nil, failed(call, name, err, cures{
 			syscall.EACCES: devicePermissionCure,
 			syscall.EPERM:  devicePermissionCure,
-			syscall.ENOENT: "/dev/infiniband lacks the device's node: pass it into the container",
+			syscall.ENOENT: "pass /dev/infiniband into the container, and " + devicePermissionCure, // libibverbs reports a forbidden node so too
 		})
 	}
 	var attr cgo.DeviceAttr
