@@ -1,4 +1,4 @@
-// Command ibex starts jobs on this host and shows the settings in force.
+// Command ibex starts jobs on this host, checks the host, and shows the settings in force.
 package main
 
 import (
@@ -20,10 +20,10 @@ func main() {
 func newCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "ibex",
-		Short:         "Start ibex jobs and inspect their settings",
+		Short:         "Start ibex jobs, and inspect their settings and their host",
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), configCommand())
+	root.AddCommand(runCommand(), configCommand(), doctorCommand())
 	return root
 }
