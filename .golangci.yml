@@ -69,6 +69,11 @@ linters:
     # allows what lies below. Tests may import anything.
     depguard:
       rules:
+        prometheus:
+          files: ["$all", "!${base-path}/metrics/**", "!$test"]
+          deny:
+            - {pkg: github.com/ibex-rdma/ibex/metrics, desc: only programs that want Prometheus should link it}
+            - {pkg: github.com/prometheus/, desc: only package metrics may import Prometheus}
         ibnet:
           files: ["${base-path}/ibnet/**", "!$test"]
           deny:
