@@ -51,9 +51,10 @@ func TestSpinningWaiters(t *testing.T) {
 		s.workers.Wait()
 		stopMopping()
 		s.others.Wait()
-		for _, e := range s.engines {
-			_ = e.Finalize(t.Context())
+		for _, e := range s.engines { // at once, as a freed send may await a rank's refusal
+			s.others.Go(func() { _ = e.Finalize(t.Context()) })
 		}
+		s.others.Wait()
 		s.check()
 		require.False(t, t.Failed(), "seed %d", seed)
 	}
