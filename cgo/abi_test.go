@@ -3,10 +3,12 @@ package cgo
 import (
 	"fmt"
 	"go/ast"
+	"go/constant"
 	"go/parser"
 	"go/token"
 	"go/types"
 	"os/exec"
+	"path/filepath"
 	"reflect"
 	"runtime"
 	"strings"
@@ -23,12 +25,16 @@ type claim struct {
 	value      int64
 }
 
-// verbsClaims derives claims from the source, so that no declaration escapes.
-func verbsClaims(t *testing.T) []claim {
+func (c claim) String() string {
+	return fmt.Sprintf("Go has %s == %d", strings.ReplaceAll(c.expression, `"`, ""), c.value)
+}
+
+// sourceClaims derives claims from the source, so that no declaration escapes.
+func sourceClaims(t *testing.T, library string) []claim {
 	t.Helper()
 	fileSet := token.NewFileSet()
 	var files []*ast.File
-	for _, name := range []string{"verbs_types.go", "verbs_constants.go"} {
+	for _, name := range []string{library + "_types.go", library + "_constants.go"} {
 		file, err := parser.ParseFile(fileSet, name, nil, parser.ParseComments)
 		require.NoError(t, err)
 		files = append(files, file)
@@ -38,8 +44,12 @@ func verbsClaims(t *testing.T) []claim {
 
 	var claims []claim
 	for _, name := range pkg.Scope().Names() {
-		if constant, ok := pkg.Scope().Lookup(name).(*types.Const); ok {
-			claims = append(claims, claim{name + " - " + constant.Val().ExactString(), 0})
+		if c, ok := pkg.Scope().Lookup(name).(*types.Const); ok {
+			difference := "(%s) - %s"
+			if c.Val().Kind() == constant.String {
+				difference = "__builtin_strcmp(%s, %s)"
+			}
+			claims = append(claims, claim{fmt.Sprintf(difference, name, c.Val().ExactString()), 0})
 		}
 	}
 	for _, declaration := range files[0].Decls {
@@ -77,29 +87,44 @@ func structClaims(t *testing.T, mirror *types.Struct, cType string, whole bool) 
 	return claims
 }
 
-// compile has the C compiler check the claims against verbs.h.
-func compile(t *testing.T, claims []claim) (string, error) {
+// compile has the C compiler check the claims against a header.
+func compile(t *testing.T, header string, flags []string, claims []claim) (string, error) {
 	t.Helper()
 	var source strings.Builder
-	source.WriteString("#include <stddef.h>\n#include <infiniband/verbs.h>\n")
+	fmt.Fprintf(&source, "#include <stddef.h>\n#include <%s>\n", header)
 	for _, c := range claims {
-		fmt.Fprintf(&source, "_Static_assert((%s) == %d, \"Go has %[1]s == %[2]d\");\n", c.expression, c.value)
+		fmt.Fprintf(&source, "_Static_assert((%s) == %d, %q);\n", c.expression, c.value, c)
 	}
-	cc := exec.CommandContext(t.Context(), "cc", "-fsyntax-only", "-x", "c", "-")
+	cc := exec.CommandContext(t.Context(), "cc", append(flags, "-fsyntax-only", "-x", "c", "-")...)
 	cc.Stdin = strings.NewReader(source.String())
 	output, err := cc.CombinedOutput()
 	return string(output), err
 }
 
 func TestDeclarationsMatchVerbsHeader(t *testing.T) {
+	checkDeclarations(t, "verbs", "infiniband/verbs.h", "libibverbs-dev")
+}
+
+func TestDeclarationsMatchPMIxHeader(t *testing.T) {
+	// Debian keeps this header off the compiler's path.
+	folders, _ := filepath.Glob("/usr/lib/*/pmix2/include")
+	var flags []string
+	for _, folder := range folders {
+		flags = append(flags, "-I", folder)
+	}
+	checkDeclarations(t, "pmix", "pmix.h", "libpmix-dev", flags...)
+}
+
+func checkDeclarations(t *testing.T, library, header, debianPackage string, flags ...string) {
+	t.Helper()
 	if rxetest.InVM() {
 		t.Skip("the host checks the same header, and compiles many times faster")
 	}
-	if output, err := compile(t, nil); err != nil {
-		rxetest.Missing(t, fmt.Sprintf("cc or infiniband/verbs.h (apt-get install gcc libibverbs-dev): %v %s", err, output))
+	if output, err := compile(t, header, flags, nil); err != nil {
+		rxetest.Missing(t, fmt.Sprintf("cc or %s (apt-get install gcc %s): %v %s", header, debianPackage, err, output))
 	}
-	claims := verbsClaims(t)
-	output, err := compile(t, claims)
+	claims := sourceClaims(t, library)
+	output, err := compile(t, header, flags, claims)
 	require.NoError(t, err, output)
 	t.Logf("%d sizes, offsets and constants agree", len(claims))
 
@@ -107,9 +132,9 @@ func TestDeclarationsMatchVerbsHeader(t *testing.T) {
 	for i := range claims {
 		claims[i].value++
 	}
-	output, err = compile(t, claims)
+	output, err = compile(t, header, flags, claims)
 	require.Error(t, err)
 	for _, c := range claims {
-		require.Contains(t, output, fmt.Sprintf("Go has %s == %d", c.expression, c.value))
+		require.Contains(t, output, c.String())
 	}
 }

@@ -7,5 +7,6 @@
 // nothing but call through function pointers.
 //
 // Whichever way a C function reports failure, its wrapper here returns a
-// [syscall.Errno]. Nothing may be called before [LoadVerbs] has succeeded.
+// [syscall.Errno], or for libpmix a [PMIxError]. No verb may be called before
+// [LoadVerbs] has succeeded.
 package cgo

@@ -65,13 +65,20 @@ func openLibrary(name string) (unsafe.Pointer, error) {
 	return library, nil
 }
 
-// findSymbol returns zero if the library lacks that version of the symbol.
+// findSymbol returns zero if the library lacks that version of the symbol. An
+// empty version is for a library that has none.
 func findSymbol(library unsafe.Pointer, name, version string) function {
 	cName, cVersion := C.CString(name), C.CString(version)
 	defer C.free(unsafe.Pointer(cName))
 	defer C.free(unsafe.Pointer(cVersion))
+	if version == "" {
+		return function(C.dlsym(library, cName))
+	}
 	return function(C.dlvsym(library, cName, cVersion))
 }
+
+// free releases memory that a library allocated for its caller.
+func free(p unsafe.Pointer) { C.free(p) }
 
 // callInt returns the function's result and the errno that it left.
 func callInt(fn function, args arguments) (int, error) {

@@ -13,6 +13,7 @@ func openLibrary(string) (unsafe.Pointer, error) { return nil, ErrDisabled }
 var errUnreachable = errors.New("cgo: call into a library that was never loaded")
 
 func findSymbol(unsafe.Pointer, string, string) function               { panic(errUnreachable) }
+func free(unsafe.Pointer)                                              { panic(errUnreachable) }
 func callInt(function, arguments) (int, error)                         { panic(errUnreachable) }
 func callPointer(function, arguments) (unsafe.Pointer, error)          { panic(errUnreachable) }
 func callPost(function, unsafe.Pointer, unsafe.Pointer) (int, uintptr) { panic(errUnreachable) }
