@@ -4,10 +4,7 @@ package boot
 
 import (
 	"context"
-	"fmt"
 	"net/netip"
-
-	"github.com/ibex-rdma/ibex/internal/config"
 )
 
 // MaxCard is the size limit of a card, in bytes.
@@ -40,25 +37,6 @@ type Launcher interface {
 	// Awaited says what Exchange is or was last waiting for, as in "ranks 2, 5-7
 	// have not arrived". It may be called at any time.
 	Awaited() string
-	// Close releases the launcher, after Exchange has returned.
+	// Close releases the launcher, after Exchange has returned or in its place.
 	Close() error
-}
-
-// detectors are tried in order. Each returns nil if its launcher is not evident,
-// and an error if it is but cannot be used. None waits for another process.
-var detectors = []func(config.Options) (Launcher, error){fromSettings}
-
-// Detect returns the launcher that the resolved options and the environment
-// describe, or nil for a job of one.
-func Detect(o config.Options) (Launcher, error) {
-	for _, detect := range detectors {
-		if l, err := detect(o); l != nil || err != nil {
-			return l, err
-		}
-	}
-	if o.Root != "" && o.Size == 0 {
-		return nil, fmt.Errorf("%s is set but %s and %s are not: set all three, or none for a job of one",
-			config.EnvRoot, config.EnvRank, config.EnvSize)
-	}
-	return nil, nil
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/ibex-rdma/ibex/internal/mesh/channel"
 )
 
-// fromSettings detects a job described by the four IBEX_* variables, in which
+// fromSettings forms a job described by the four IBEX_* variables, in which
 // rank 0 gathers the cards itself.
 func fromSettings(o config.Options) (Launcher, error) {
 	switch {
@@ -27,6 +27,11 @@ func fromSettings(o config.Options) (Launcher, error) {
 		return nil, fmt.Errorf("a job of %d needs %s: give every rank the same secret, such as the output of \"openssl rand -hex 16\"",
 			o.Size, config.EnvJobKey)
 	}
+	return meet(o, fmt.Sprintf("give every rank the same %s, and every job its own %s", config.EnvJobKey, config.EnvRoot))
+}
+
+// meet returns this rank's part in a meeting at o.Root.
+func meet(o config.Options, keyAdvice string) (Launcher, error) {
 	host, port, err := net.SplitHostPort(o.Root)
 	if err != nil {
 		return nil, err
@@ -35,9 +40,10 @@ func fromSettings(o config.Options) (Launcher, error) {
 		host = "127.0.0.1"
 	}
 	m := meeting{
-		place:   Place{Rank: o.Rank, Size: o.Size},
-		address: net.JoinHostPort(host, port),
-		config:  channel.Config{Key: []byte(o.JobKey), Service: "root", Liveness: o.Liveness},
+		place:     Place{Rank: o.Rank, Size: o.Size},
+		address:   net.JoinHostPort(host, port),
+		config:    channel.Config{Key: []byte(o.JobKey), Service: "root", Liveness: o.Liveness},
+		keyAdvice: keyAdvice,
 	}
 	// Other names are not resolved for this: a host's own name often gives a
 	// loopback address on that host alone.
@@ -53,9 +59,10 @@ func fromSettings(o config.Options) (Launcher, error) {
 
 // A meeting is what the root and the members all know.
 type meeting struct {
-	place   Place
-	address string
-	config  channel.Config
+	place     Place
+	address   string
+	config    channel.Config
+	keyAdvice string // the cure for keys that differ
 }
 
 func (m *meeting) Place() Place { return m.place }
@@ -94,8 +101,7 @@ func (m *member) Exchange(ctx context.Context, card CardFunc) (Roster, error) {
 		case err == nil:
 			return Roster{Cards: cards, Key: m.config.Key}, nil
 		case errors.Is(err, channel.ErrWrongKey):
-			return Roster{}, fmt.Errorf("rank 0 at %s: %w: give every rank the same %s, and every job its own %s",
-				m.address, err, config.EnvJobKey, config.EnvRoot)
+			return Roster{}, fmt.Errorf("rank 0 at %s: %w: %s", m.address, err, m.keyAdvice)
 		case refused || channel.Mismatch(err) || errors.Is(err, channel.ErrMalformed):
 			return Roster{}, fmt.Errorf("rank 0 at %s: %w", m.address, err)
 		case ctx.Err() == nil:
