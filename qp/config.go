@@ -27,6 +27,9 @@ type Config struct {
 	// RegistrationCache is the most bytes that stay registered between transfers.
 	RegistrationCache int
 	Logger            *slog.Logger
+	// Strangers, set at both ends, leaves only frames: no memory and no queue pair
+	// allows remote access, and the handshake carries no key or address.
+	Strangers bool
 
 	// System stands in for the host's devices, in tests: see package fake.
 	System adapter.System

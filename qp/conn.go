@@ -37,6 +37,7 @@ type conn struct {
 	phase     phase
 	sink      link.Sink // nil before Start and after Closed
 	scheduled bool
+	activated bool // the QP has reached RTS; only Connect uses this
 
 	credit    account
 	reserved  *buffer
@@ -118,7 +119,8 @@ func (c *conn) received(wc *verbs.Completion, buf []byte) {
 	if c.deaf {
 		return
 	}
-	s, isFrame := stamp(wc.Imm), wc.Bytes > 0
+	s := stamp(wc.Imm)
+	isFrame := wc.Bytes > 0 && s&stampPadding == 0
 	err := c.credit.arrive(s, isFrame)
 	switch {
 	case wc.Opcode != verbs.CompletedRecv || wc.Flags&verbs.CompletionHasImm == 0:

@@ -40,6 +40,9 @@ func (l *rcLink) Connect(ctx context.Context, h link.Handshake) (link.Conn, erro
 		l.ports.invalidate()
 		return nil, fmt.Errorf("rc: %w", err)
 	}
+	if l.Strangers {
+		return link.FramesOnly(c), nil
+	}
 	return c, nil
 }
 
@@ -109,8 +112,7 @@ func (l *rcLink) attempt(ctx context.Context, h link.Handshake, r route) (c *con
 			err = c.cause
 		}
 		if err != nil {
-			// The peer has sent nothing that takes a receive, so there is nothing to drain.
-			err = errors.Join(err, c.destroy())
+			err = errors.Join(err, c.discard())
 			return
 		}
 		c.phase = open
@@ -120,7 +122,7 @@ func (l *rcLink) attempt(ctx context.Context, h link.Handshake, r route) (c *con
 
 func (c *conn) establish(ctx context.Context, h link.Handshake, r route) error {
 	err := c.createQP(r)
-	mine := greeting{QPN: c.qpn, PSN: verbs.PSN(rand.Uint32N(1 << 24)), Credits: uint8(c.hub.reserve), Scratch: c.hub.domain.scratch.remote}
+	mine := greeting{QPN: c.qpn, PSN: verbs.PSN(rand.Uint32N(1 << 24)), Credits: uint8(c.hub.reserve), Scratch: c.hub.domain.probeTarget()}
 	greetings, err := swap(ctx, h, []greeting{mine}, err)
 	if err != nil {
 		return err
@@ -166,7 +168,7 @@ func (c *conn) createQP(r route) (err error) {
 	}
 	err = qp.ToInit(verbs.InitAttr{
 		Port: r.local.port.Number, PKeyIndex: pkeyIndex(r.local.pkeys, r.partition),
-		Access: verbs.AccessRemoteRead | verbs.AccessRemoteWrite,
+		Access: l.remote(verbs.AccessRemoteRead | verbs.AccessRemoteWrite),
 	})
 
 	l.host.Lock()
@@ -212,18 +214,19 @@ func (c *conn) activate(r route, mine, theirs greeting) error {
 	if err != nil {
 		return err
 	}
-	return c.qp.ToRTS(verbs.RTSAttr{
+	err = c.qp.ToRTS(verbs.RTSAttr{
 		SendPSN: mine.PSN, Timeout: c.hub.domain.timeout, RetryCount: retries, RNRRetry: retries, MaxRdAtomic: r.readDepth(),
 	})
+	c.activated = err == nil
+	return err
 }
 
-// probe writes one full-size packet to the peer, since a path can pass small
+// probe sends one full-size packet to the peer, since a path can pass small
 // packets and drop large ones. The retries bound the wait.
 func (c *conn) probe(ctx context.Context, r route, to verbs.RemoteAddr) (err error) {
 	const longestPause = 20 * time.Millisecond
 	c.link.locked(func() {
-		wr := c.add(request{kind: kindProbe}, verbs.OpWrite)
-		wr.SGE, wr.Remote = c.hub.domain.scratch.sge.Slice(0, r.mtu().Bytes()), to
+		c.addProbe(to).SGE = c.hub.domain.scratch.sge.Slice(0, r.mtu().Bytes())
 		c.post()
 	})
 	for pause := 20 * time.Microsecond; ; pause = min(2*pause, longestPause) {

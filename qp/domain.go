@@ -49,7 +49,7 @@ func (d *domain) open(name string) (err error) {
 		return err
 	}
 	d.held.add(d.pd.Close)
-	scratch, err := d.held.buffers(d, 1, verbs.MTU4096.Bytes(), verbs.AccessLocalWrite|verbs.AccessRemoteWrite)
+	scratch, err := d.held.buffers(d, 1, verbs.MTU4096.Bytes(), verbs.AccessLocalWrite|l.remote(verbs.AccessRemoteWrite))
 	if err != nil {
 		return err
 	}

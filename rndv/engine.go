@@ -32,6 +32,9 @@ type Config struct {
 	Linger, Grace time.Duration
 	// NoSpin makes waiters sleep at once, as they must under a simulated clock.
 	NoSpin bool
+	// Strangers says that no peer is trusted. Each is a [Stream], and any other
+	// record (a Bind, an Offer, data beyond the window) ends its connection.
+	Strangers bool
 	// Released is the last step of teardown. It runs after the links have closed.
 	Released func() error
 }

@@ -33,6 +33,7 @@ type guestState struct {
 	leaving     bool                     // its last context has gone
 	reported    bool                     // it was gone by then, so the program has seen that or did not care
 	linger      *time.Timer
+	byteStream  *Stream // of a stranger
 }
 
 // NewGuest names a peer that the caller will put in a context and then Attach.

@@ -55,6 +55,9 @@ func (s *sink) Closed() {
 
 // handle acts on one record. An error means that the peer broke the protocol.
 func (p *peer) handle(h wire.Header, body []byte) error {
+	if p.engine.cfg.Strangers {
+		return p.byteStream.handle(h, body)
+	}
 	switch h.Kind {
 	case wire.Eager, wire.Offer, wire.Revoke:
 		if int(h.Channel) >= len(p.inbound) {

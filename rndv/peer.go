@@ -174,6 +174,7 @@ func (p *peer) cut(cause error) {
 
 // markGone fails whatever waits for p. It does not call the link.
 func (p *peer) markGone(cause error) {
+	p.byteStream.stir()
 	if p.gone != nil {
 		return
 	}

@@ -32,7 +32,7 @@ func Open(o config.Options, cfg rndv.Config, job *mesh.Job) (_ Stack, err error)
 	cfg.Linger, cfg.Grace = o.Linger, o.Grace
 	engine := rndv.New(cfg)
 	host := engine.Host()
-	working, offered, err := openLinks(host, o)
+	working, offered, err := openLinks(host, o, cfg.Strangers)
 	if err != nil {
 		return Stack{}, errors.Join(err, cfg.Sleeper.Close())
 	}
@@ -49,11 +49,11 @@ func Open(o config.Options, cfg rndv.Config, job *mesh.Job) (_ Stack, err error)
 }
 
 // openLinks returns the links that opened, and all that are allowed.
-func openLinks(host link.Host, o config.Options) (working, offered []link.Link, err error) {
+func openLinks(host link.Host, o config.Options, strangers bool) (working, offered []link.Link, err error) {
 	var failures []error
 	mandatory := false
 	for _, name := range o.Links() {
-		l, err := openLink(name, host, o)
+		l, err := openLink(name, host, o, strangers)
 		if err == nil {
 			working = append(working, l)
 		} else {
@@ -72,9 +72,12 @@ func openLinks(host link.Host, o config.Options) (working, offered []link.Link, 
 	return working, offered, nil
 }
 
-func openLink(name string, host link.Host, o config.Options) (link.Link, error) {
+func openLink(name string, host link.Host, o config.Options, strangers bool) (link.Link, error) {
 	switch name {
 	case "shm":
+		if strangers {
+			return shm.OpenForStrangers(host)
+		}
 		return shm.Open(host)
 	case "tcp":
 		return tcp.Open(host)
@@ -82,7 +85,7 @@ func openLink(name string, host link.Host, o config.Options) (link.Link, error) 
 	return qp.Open(host, qp.Config{
 		Device: o.Device, Interface: o.Interface, GIDIndex: o.GIDIndex,
 		ServiceLevel: o.ServiceLevel, TrafficClass: o.TrafficClass, PKey: o.PKey,
-		RegistrationCache: o.RegistrationCache, Logger: o.Logger,
+		RegistrationCache: o.RegistrationCache, Logger: o.Logger, Strangers: strangers,
 	})
 }
 

@@ -38,6 +38,7 @@ type conn struct {
 	err    error // why the connection is broken
 	reader
 	copier
+	line
 
 	link      *shmLink
 	mapping   []byte
@@ -63,6 +64,9 @@ func (c *conn) Start(sink link.Sink) {
 func (c *conn) Reserve(n int) []byte {
 	if c.ended || c.err != nil {
 		return nil
+	}
+	if c.dozing {
+		c.link.strangers.rouse(c)
 	}
 	if c.staged = n <= stageUpTo; c.staged {
 		n = stageSize
@@ -102,6 +106,10 @@ func (c *conn) Commit(n int) {
 
 // ringBell adds to a counter that is never read: every write is a new edge.
 func (c *conn) ringBell() {
+	if b := c.link.strangers; b != nil {
+		b.ring(c)
+		return
+	}
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
 	_, _ = unix.Write(c.peerBell, one[:])
@@ -111,6 +119,9 @@ func (c *conn) ringBell() {
 func (c *conn) receive(limit, budget int) {
 	for ; limit > 0 && budget > 0 && !c.in.empty(); limit-- {
 		size, err := c.in.size()
+		if size == 0 && c.link.strangers != nil { // who have no memory to withdraw
+			err = errCorrupt
+		}
 		if err != nil {
 			c.fail(err)
 			return
@@ -176,6 +187,9 @@ func (c *conn) Shutdown() { c.Cut() }
 func (c *conn) Cut() {
 	if c.ended {
 		return
+	}
+	if b := c.link.strangers; b != nil {
+		b.disconnect(c)
 	}
 	c.link.stopPolling(c)
 	delete(c.link.conns, c)

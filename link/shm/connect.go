@@ -19,10 +19,9 @@ type rings [2]ring
 
 const ringsSize = int(unsafe.Sizeof(rings{}))
 
-// The files of an endpoint. The follower sends only the first.
+// The leader's files. Each end puts its shared doorbell, if it has one, ahead of them.
 const (
-	bellFile = iota
-	ringsFile
+	ringsFile = iota
 	socketFile
 	leaderFiles
 )
@@ -45,8 +44,15 @@ func (l *shmLink) Connect(ctx context.Context, h link.Handshake) (link.Conn, err
 	}
 	l.host.Lock()
 	defer l.host.Unlock()
+	made := link.Conn(c)
+	if l.strangers != nil {
+		if err := l.strangers.connect(c); err != nil {
+			return nil, errors.Join(err, c.release())
+		}
+		made = link.FramesOnly(c)
+	}
 	l.conns[c] = struct{}{}
-	return c, nil
+	return made, nil
 }
 
 func (c *conn) lead(ctx context.Context, h link.Handshake) error {
@@ -65,24 +71,33 @@ func (c *conn) lead(ctx context.Context, h link.Handshake) error {
 	c.files = pair[0]
 	socket := os.NewFile(uintptr(pair[1]), "shm socket")
 	defer socket.Close()
-	theirs, err := swap(ctx, h, 1, c.link.bell, memory, socket)
+	bells := c.link.sharedBells()
+	theirs, err := swap(ctx, h, len(bells), append(bells, memory, socket)...)
 	if err != nil {
 		return err
 	}
 	defer closeAll(theirs)
-	c.peerBell, err = rawfd.Copy(theirs[bellFile])
+	return c.keepBell(theirs)
+}
+
+func (c *conn) keepBell(bells []*os.File) (err error) {
+	if len(bells) > 0 {
+		c.peerBell, err = rawfd.Copy(bells[0])
+	}
 	return err
 }
 
 func (c *conn) follow(ctx context.Context, h link.Handshake) error {
-	theirs, err := swap(ctx, h, leaderFiles, c.link.bell)
+	bells := c.link.sharedBells()
+	theirs, err := swap(ctx, h, len(bells)+leaderFiles, bells...)
 	if err != nil {
 		return err
 	}
 	defer closeAll(theirs)
-	if c.peerBell, err = rawfd.Copy(theirs[bellFile]); err != nil {
+	if err := c.keepBell(theirs[:len(bells)]); err != nil {
 		return err
 	}
+	theirs = theirs[len(bells):]
 	if c.files, err = rawfd.Copy(theirs[socketFile]); err != nil {
 		return err
 	}

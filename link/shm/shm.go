@@ -20,9 +20,11 @@ type shmLink struct {
 	board  notice.Board
 
 	host   link.Host
-	bell   *os.File // an eventfd, which every peer holds
+	bell   *os.File // an eventfd, which every peer holds, or the switchboard's epoll
 	bellFD int
 	conns  map[*conn]struct{}
+
+	strangers *switchboard // nil unless OpenForStrangers made the link
 
 	memories []*memory // adopted, in order of address
 	lastID   memoryID
@@ -35,12 +37,17 @@ func Open(host link.Host) (link.Link, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("shm: eventfd", err)
 	}
+	return open(host, fd, nil)
+}
+
+func open(host link.Host, fd int, strangers *switchboard) (link.Link, error) {
 	l := &shmLink{
-		board:  notice.Board{Notifier: host},
-		host:   host,
-		bell:   os.NewFile(uintptr(fd), "shm doorbell"),
-		bellFD: fd,
-		conns:  map[*conn]struct{}{},
+		strangers: strangers,
+		board:     notice.Board{Notifier: host},
+		host:      host,
+		bell:      os.NewFile(uintptr(fd), "shm doorbell"),
+		bellFD:    fd,
+		conns:     map[*conn]struct{}{},
 	}
 	if err := host.Watch(fd); err != nil {
 		return nil, errors.Join(err, l.bell.Close())
@@ -52,6 +59,9 @@ func (*shmLink) Name() string { return "shm" }
 
 func (l *shmLink) Poll() bool {
 	busy := l.board.Deliver()
+	if l.strangers != nil {
+		l.strangers.tend(l)
+	}
 	// Backwards, because a connection that fails takes itself off the list.
 	for _, c := range slices.Backward(l.polled) {
 		if !c.in.empty() {
@@ -72,6 +82,9 @@ func (l *shmLink) stopPolling(c *conn) {
 }
 
 func (l *shmLink) Arm() bool {
+	if l.strangers != nil && l.strangers.answer() {
+		return false
+	}
 	for _, c := range l.polled {
 		if !c.arm() {
 			return false
