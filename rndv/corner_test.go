@@ -282,3 +282,32 @@ func TestDepartedGuestJoinsNoContext(t *testing.T) {
 		assert.ErrorIs(t, err, ErrClosed)
 	})
 }
+
+func TestBurstLeavesWithNoFurtherCall(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		a.begin(Send, nil, 1, 0)
+		time.Sleep(settling) // the engine is now asleep
+		for tag := range 5 {
+			_, err := a.Start(&Spec{Kind: Send, Rank: 1, Tag: tag})
+			require.NoError(t, err)
+		}
+		synctest.Wait()
+		c.Audit()
+		assert.NoError(t, wait(b.begin(Recv, nil, 0, 4)).Err)
+	})
+}
+
+func TestBufferComesBackOnlyAfterTheLinkHasClosed(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		slow := plain
+		slow.FrameDelay, slow.PieceDelay = standby/4, eternity/10
+		c := newCluster(t, 0, 2, slow)
+		a, b := c.join(0), c.join(1)
+		send, recv := a.begin(Send, large(), 1, 0), b.begin(Recv, large(), 0, 0)
+		require.NoError(t, Cancel(send))
+		assert.ErrorContains(t, wait(send).Err, "stalled") // and the link objects to an early release
+		assert.Error(t, wait(recv).Err)
+	})
+}

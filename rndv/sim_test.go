@@ -239,7 +239,7 @@ func (s *scenario) runRank(mopping context.Context, rank int, span time.Duration
 	time.Sleep(main.moment())
 	s.start(rank)
 	if s.plot != calm {
-		s.later(main, 2*span, func() { s.closeSession(s.newWorker(rank, families, 1), rank) })
+		s.later(main, span<<main.IntN(3)/2, func() { s.closeSession(s.newWorker(rank, families, 1), rank) })
 	}
 	for family := range families {
 		time.Sleep(time.Duration(family) * main.moment())

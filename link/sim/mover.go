@@ -81,7 +81,7 @@ func (m mover) begin(t *transfer, role link.Role) {
 func (t *transfer) schedule() {
 	c := t.local.conn
 	w := c.node.world
-	w.after(w.upTo(w.cfg.FrameDelay), t.step, c.node, c.far.node)
+	w.after(w.upTo(w.cfg.PieceDelay), t.step, c.node, c.far.node)
 }
 
 func (t *transfer) step() {

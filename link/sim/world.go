@@ -32,6 +32,8 @@ type Config struct {
 	Mover bool
 	// SourceKeys and TargetKeys say which regions the peer can reach.
 	SourceKeys, TargetKeys bool
+	// PieceDelay is the most that each piece of a read or a write takes.
+	PieceDelay time.Duration
 	// Refusals is the share of calls to Prepare that return nil.
 	Refusals float64
 }
@@ -42,7 +44,7 @@ func RandomConfig(r *rand.Rand) Config {
 	return Config{
 		MaxFrame: pick(r, link.MinFrame, link.MinFrame, 500, 1024),
 		Solo:     pick(r, 1, 4), Queue: pick(r, 1, 2, 16),
-		FrameDelay: delay() / 4, SignalDelay: delay(), ConnectDelay: delay(),
+		FrameDelay: delay() / 4, SignalDelay: delay(), ConnectDelay: delay(), PieceDelay: 2 * delay(),
 		Quiet: r.IntN(2) == 0, Mover: r.IntN(4) > 0,
 		SourceKeys: r.IntN(3) > 0, TargetKeys: r.IntN(3) > 0, Refusals: pick(r, 0, 0.3),
 	}
