@@ -18,6 +18,8 @@ func TestConformanceOnFake(t *testing.T) {
 		"NoSRQ":            {personality: noSRQ},
 		"SmallestQueues":   {roce, Config{SmallestQueues: true}},
 		"SmallestAndNoSRQ": {noSRQ, Config{SmallestQueues: true}},
+		"Strangers":        {roce, Config{Strangers: true}},
+		"FewStrangers":     {noSRQ, Config{Strangers: true, SmallestQueues: true}},
 		"Meagre": {personality: infiniBand.with(func(a *fake.Adapter) {
 			a.Port.MaxMsgSize, a.MaxInline, a.MaxQPRdAtom, a.MaxCQE, a.Port.GRHRequired = 10_000, 0, 3, 255, true
 		})},
