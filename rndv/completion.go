@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Mode says how a completion call treats its requests.
@@ -159,8 +160,8 @@ func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (c
 	c := newCall(e, mode)
 	defer c.end()
 	// The last request tends to end last, so going backwards usually blocks once.
-	for i := len(reqs) - 1; i >= 0; i-- {
-		if completed, err := c.settle(ctx, Ref(reqs[i])); !completed {
+	for _, r := range slices.Backward(reqs) {
+		if completed, err := c.settle(ctx, Ref(r)); !completed {
 			for i := range min(len(statuses), len(reqs)) {
 				statuses[i] = EmptyStatus()
 			}
