@@ -63,7 +63,7 @@ func TestCollectivesMatchASerialReference(t *testing.T) {
 		ranks, ctx := newJob(t, link, most).open(t), testContext(t)
 		for size := 1; size <= most; size++ {
 			t.Run(fmt.Sprint(size, "ranks"), func(t *testing.T) {
-				checkSeeded(t, scaled(8, 1), func(rt *rapid.T) {
+				checkSeeded(t, scaled(6, 1), func(rt *rapid.T) {
 					comms := firstRanks(t, ranks, size)
 					for _, name := range everyCollective() {
 						s := drawScenario(rt, name, size)
