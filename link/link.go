@@ -57,7 +57,8 @@ type Link interface {
 	// Arm asks for a wake-up when Poll next has something to deliver, or when a
 	// connection that refused its last Reserve has room. It returns false if
 	// either may already be so; the engine then polls and asks again. One
-	// wake-up spends the request. The engine may go on using an armed link.
+	// wake-up spends the request. The engine may go on using an armed link,
+	// and is then also woken for whatever its own calls make due.
 	Arm() bool
 
 	// Adopt prepares m for transfers. It cannot fail: memory that a link could
@@ -129,7 +130,8 @@ type Conn interface {
 
 	// Reserve returns room for the next frame, between n and MaxFrame bytes
 	// long, or nil if there is none now or the connection has failed. Room
-	// comes back as the peer's engine polls, whatever its program does.
+	// comes back as the peer's engine polls, whatever its program does. Every
+	// reservation ends in Commit, Shutdown or Cut.
 	Reserve(n int) []byte
 	// Commit sends the first n > 0 bytes of the reservation. The frame then
 	// needs no further call to leave, except on a link whose kernel buffer is
@@ -140,7 +142,8 @@ type Conn interface {
 	// process's hands, which takes no help from the peer's process.
 	Shutdown()
 	// Cut ends the connection at once, abandoning frames, transfers and any
-	// reservation. It may follow Shutdown, and may precede Start.
+	// reservation. It may follow Shutdown, and may precede Start, in which
+	// case no Closed comes.
 	Cut()
 }
 
@@ -158,6 +161,13 @@ type Sink interface {
 	// on this connection touches no region, and no Read that the peer has not
 	// yet finished can succeed.
 	Closed()
+}
+
+// Copier is a [Conn] that knows a faster way than copy to fill its frames with
+// the bulk of a large message.
+type Copier interface {
+	// CopyIn copies src to dst, which lies in the open reservation.
+	CopyIn(dst, src []byte)
 }
 
 // Token names a transfer to the engine that started it.
@@ -178,7 +188,7 @@ type Key struct {
 	ID   uint32
 }
 
-// Region is a buffer that has been made ready for transfers.
+// Region is a buffer that has been made ready for the transfers of one Conn.
 type Region interface {
 	// Key returns the key of the buffer's first byte, or false if the peer
 	// cannot reach the buffer and it serves only our own Read or Write.

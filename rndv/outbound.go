@@ -38,6 +38,7 @@ type outbound struct {
 	stored    int // eager bytes of the peer's that we have not refunded
 	refunds   int // of those, the bytes that are free again
 	offersOut int
+	lookedAt  uint64 // Engine.flushes after the last lookForCredit
 
 	nextID   wire.Channel
 	spareIDs []wire.Channel
@@ -75,6 +76,16 @@ func (p *peer) refund(size int) {
 		p.note(wire.Header{Kind: wire.Credit, Word: uint64(p.refunds)}, nil)
 		p.stored -= p.refunds
 		p.refunds = 0
+	}
+}
+
+// lookForCredit polls before a message becomes an offer for want of credit. A
+// program that only sends never waits, so the credit may be lying in the link.
+// Once in a burst is enough.
+func (p *peer) lookForCredit(size int) {
+	if e := p.engine; size <= p.traits.MaxFrame && eagerCost(size) > p.credit && p.lookedAt != e.flushes {
+		e.drain(drainPasses)
+		p.lookedAt = e.flushes
 	}
 }
 

@@ -70,6 +70,9 @@ func (e *Engine) activate(o *op) {
 	if o.Rank != AnySource {
 		ch = o.context.channelTo(o.Rank)
 	}
+	if o.Kind == Send && !o.collective {
+		ch.peer.lookForCredit(len(o.Buf))
+	}
 	e.begin(o, ch)
 	if o.Kind.matches() {
 		o.exact = false

@@ -28,6 +28,8 @@ const (
 	maxClaims = 32
 	// framesPerPump keeps a long stream from holding the lock or starving other peers.
 	framesPerPump = 4
+	// maxMove makes a long read or write show progress to the grace and linger timers.
+	maxMove = 16 << 20
 )
 
 // transfer is an op's part in a rendezvous.
@@ -39,13 +41,14 @@ type transfer struct {
 	length int // bytes to move: the message, or what fits of it
 	head   int // of those, the bytes that the receiver reads
 	offset int // how far the tail has come, when it goes in frames
+	moves  int // reads or writes of our own that have ended
 
 	headOpen, tailOpen bool // that part is not yet known to be done
 	exact              bool // a receive for one probed message and no other
 }
 
 func (o *op) openParts() {
-	o.phase, o.offset = committed, o.head
+	o.phase, o.offset, o.moves = committed, o.head, 0
 	o.headOpen, o.tailOpen = o.head > 0, o.head < o.length
 }
 
@@ -248,7 +251,11 @@ func (p *peer) onCommit(o *op, body []byte) (err error) {
 // moved takes note that our own read or write for o has ended.
 func (p *peer) moved(o *op) {
 	p.stir()
-	if o.Kind == Recv {
+	o.moves++
+	if from, to := o.ownPart(); from < to {
+		p.moves.push(&o.node)
+		p.markBusy()
+	} else if o.Kind == Recv {
 		p.note(wire.Header{Kind: wire.Finish, Word: uint64(o.message.send)}, nil)
 		p.closePart(o, &o.headOpen)
 	} else {
@@ -331,14 +338,23 @@ func (p *peer) startMoves() {
 	for o := p.moves.pop(); o != nil; o = p.moves.pop() {
 		p.commit()
 		p.stir()
-		key := link.Key{Addr: o.remote.KeyAddr, ID: o.remote.KeyID}
+		from, to := o.ownPart()
+		part := o.Buf[from:min(to, from+maxMove)]
+		key := link.Key{Addr: o.remote.KeyAddr + uint64(from), ID: o.remote.KeyID}
 		if o.Kind == Recv {
-			p.mover.Read(o.region, o.Buf[:o.head], key, link.Token(o.handle))
+			p.mover.Read(o.region, part, key, link.Token(o.handle))
 		} else {
-			key.Addr += uint64(o.head)
-			p.mover.Write(o.region, o.Buf[o.head:o.length], key, link.Token(o.handle))
+			p.mover.Write(o.region, part, key, link.Token(o.handle))
 		}
 	}
+}
+
+// ownPart returns the range that o has still to read or write.
+func (o *op) ownPart() (from, to int) {
+	if o.Kind == Recv {
+		return o.moves * maxMove, o.head
+	}
+	return o.head + o.moves*maxMove, o.length
 }
 
 // stream sends some of the data that goes in frames, behind its Commit.
@@ -354,7 +370,12 @@ func (p *peer) stream() {
 			return
 		}
 		wire.Header{Kind: wire.Data, Word: o.remote.Request}.Put(record, n)
-		o.offset += copy(record[wire.HeaderSize:], o.Buf[o.offset:o.length])
+		if data := o.Buf[o.offset:][:n]; p.copier != nil {
+			p.copier.CopyIn(record[wire.HeaderSize:], data)
+		} else {
+			copy(record[wire.HeaderSize:], data)
+		}
+		o.offset += n
 		p.stir()
 		if o.offset == o.length {
 			o.node.unlink()

@@ -92,6 +92,15 @@ func TestLargeMessagesInEveryKindOfMemory(t *testing.T) {
 	})
 }
 
+func TestMessageOfSeveralMoves(t *testing.T) {
+	eachPair(t, func(t *testing.T, _ context.Context, a, b rank) {
+		const size = 33<<20 + 7
+		in := make([]byte, size)
+		transfer(t, a, b, fill(must(a.session.Alloc(size))(t), 1), in)
+		requirePattern(t, in, 1)
+	})
+}
+
 func TestMessagesMatchInSendOrder(t *testing.T) {
 	sizes := []int{8, large, 0, 5000, large, 8, 8, 70_000, 1}
 	for _, receivesFirst := range []bool{true, false} {
@@ -186,6 +195,17 @@ func TestFloodOfUnmatchedMessages(t *testing.T) {
 		require.NoError(t, session.WaitAll(ctx, sends, nil))
 		assert.True(t, bytes.Equal(out, in))
 		assert.Equal(t, n-1, statuses[n-1].Tag)
+	})
+}
+
+// A rank that only sends never waits, and must still find the credit that came back.
+func TestSendsStayEagerWhileThePeerKeepsUp(t *testing.T) {
+	eachPair(t, func(t *testing.T, ctx context.Context, a, b rank) {
+		buf := make([]byte, 4000)
+		for range scaled(20_000, 1200) {
+			require.NoError(t, a.Send(ctx, buf, 1, 0))
+			require.NoError(t, errorOf(b.Recv(ctx, buf, 0, 0)))
+		}
 	})
 }
 
