@@ -15,7 +15,7 @@ type Sleeper interface {
 	Notifier
 	// Sleep returns after a wake-up, or after limit unless that is zero. It may
 	// return early. One goroutine calls it.
-	Sleep(limit time.Duration)
+	Sleep(limit time.Duration) (woken bool)
 	// Close follows all other use.
 	Close() error
 }
@@ -73,13 +73,13 @@ func (s *epollSleeper) Unwatch(fd int) { _ = s.control(unix.EPOLL_CTL_DEL, fd, 0
 // Wake adds to a counter that is never read: every write is a new edge.
 func (s *epollSleeper) Wake() { _, _ = unix.Write(s.bell, []byte{1, 0, 0, 0, 0, 0, 0, 0}) }
 
-func (s *epollSleeper) Sleep(limit time.Duration) {
+func (s *epollSleeper) Sleep(limit time.Duration) bool {
 	var deadline time.Time
 	if limit > 0 {
 		deadline = time.Now().Add(limit)
 	}
 	_ = s.file.SetReadDeadline(deadline)
-	_ = s.raw.Read(s.fired)
+	return s.raw.Read(s.fired) == nil
 }
 
 func (s *epollSleeper) Close() error { return errors.Join(s.file.Close(), unix.Close(s.bell)) }

@@ -77,39 +77,43 @@ func (c *call) standing(r Ref) (standing, *op) {
 	return running, o
 }
 
-// outcome writes the whole status of a request that is not running, collects
-// it, and returns what its entry in the caller's slice becomes.
-func (c *call) outcome(r Ref, status *Status) Ref {
+// outcome collects a request that is not running, and writes its whole status
+// unless that is nil. It reports whether the request is now stale.
+func (c *call) outcome(r Ref, status *Status) (stale bool, err error) {
 	s, o := c.standing(r)
-	switch {
-	case s == idle:
-		*status = EmptyStatus()
-		return r
-	case o == nil:
-		*status, c.stale = EmptyStatus(), true
-	default:
+	if s == idle || o == nil {
+		if status != nil {
+			*status = EmptyStatus()
+		}
+		c.stale = c.stale || s == ended
+		return s == ended, nil
+	}
+	if err = o.status.Err; status != nil {
 		*status = o.status
 	}
 	switch {
 	case c.mode == Peek:
-		return r
-	case o == nil:
 	case o.persistent:
 		o.phase = inactive
-		return r
 	default:
 		c.engine.release(o)
+		return true, err
 	}
-	return Ref{}
+	return false, err
 }
 
-// report is outcome for entry i of several.
-func report[R ~Ref](c *call, reqs []R, i int, status *Status) {
-	if after := R(c.outcome(Ref(reqs[i]), status)); c.mode != Peek {
-		reqs[i] = after
+// report is outcome for entry i of several, whose status is entry n of statuses.
+func report[R ~Ref](c *call, reqs []R, i int, statuses []Status, n int) {
+	var status *Status
+	if statuses != nil {
+		status = &statuses[n]
 	}
-	if status.Err != nil {
-		c.failures = append(c.failures, fmt.Errorf("request %d: %w", i, status.Err))
+	stale, err := c.outcome(Ref(reqs[i]), status)
+	if stale && c.mode != Peek {
+		reqs[i] = R{}
+	}
+	if err != nil {
+		c.failures = append(c.failures, fmt.Errorf("request %d: %w", i, err))
 	}
 }
 
@@ -135,10 +139,10 @@ func One(ctx context.Context, r Ref, mode Mode) (status Status, completed bool, 
 	if completed, err = c.settle(ctx, r); !completed {
 		return EmptyStatus(), false, err
 	}
-	if c.outcome(r, &status); c.stale {
-		return status, true, ErrStale
+	if _, err = c.outcome(r, &status); c.stale {
+		err = ErrStale
 	}
-	return status, true, status.Err
+	return status, true, err
 }
 
 // settle reports whether r has stopped running, and in Wait mode waits for that.
@@ -168,9 +172,8 @@ func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (c
 			return false, err
 		}
 	}
-	var unwanted Status
 	for i := range reqs {
-		report(&c, reqs, i, entry(statuses, i, &unwanted))
+		report(&c, reqs, i, statuses, i)
 	}
 	return true, c.err()
 }
@@ -202,14 +205,13 @@ func some[R ~Ref](ctx context.Context, reqs []R, indices []int, statuses []Statu
 	c := newCall(e, mode)
 	defer c.end()
 	for {
-		var unwanted Status
 		n, active := 0, false
 		for i := 0; i < len(reqs) && n < len(indices); i++ {
 			s, _ := c.standing(Ref(reqs[i]))
 			active = active || s != idle
 			if s == ended {
 				indices[n] = i
-				report(&c, reqs, i, entry(statuses, n, &unwanted))
+				report(&c, reqs, i, statuses, n)
 				n++
 			}
 		}
@@ -240,13 +242,6 @@ func awaitAny[R ~Ref](ctx context.Context, c *call, reqs []R) error {
 		}
 	}
 	return err
-}
-
-func entry(statuses []Status, i int, unwanted *Status) *Status {
-	if statuses == nil {
-		return unwanted
-	}
-	return &statuses[i]
 }
 
 // checkRoom accepts a nil slice, which stands for results that are not wanted.

@@ -106,7 +106,7 @@ func TestRevokedReceiveReportsTheRevocation(t *testing.T) {
 			_ = k[1].End(errors.New("bored too"))
 		})
 		recv := k[0].Recv(large(), 1)
-		_, err = a.Do(t.Context(), &recv)
+		err = a.Do(t.Context(), &recv, new(Status))
 		assert.ErrorIs(t, k[0].End(err), ErrCommFailed)
 	})
 }
@@ -254,7 +254,7 @@ func TestFinalizeEndsACollectiveOfLargeSends(t *testing.T) {
 			require.NoError(t, err)
 			go func() {
 				spec := k.Send(large(), 1-rank)
-				_, err := member.Do(t.Context(), &spec)
+				err := member.Do(t.Context(), &spec, new(Status))
 				failures <- k.End(err)
 			}()
 		}

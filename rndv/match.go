@@ -220,16 +220,17 @@ func (e *Engine) meet(o *op, m *message) {
 func (ch *channel) fill(o *op, tag int, payload []byte) {
 	copy(o.Buf, payload)
 	ch.peer.refund(len(payload))
-	ch.context.engine.complete(o, ch.received(o, tag, len(payload)))
+	ch.received(o, tag, len(payload))
 }
 
-// received is the status of o once it holds all that fits of a message.
-func (ch *channel) received(o *op, tag, size int) Status {
-	status := Status{Source: ch.rank, Tag: tag, Bytes: min(size, len(o.Buf))}
+// received completes o, which holds all that fits of a message.
+func (ch *channel) received(o *op, tag, size int) {
+	var err error
 	if size != len(o.Buf) {
-		status.Err = ch.lengthError(tag, size, len(o.Buf))
+		err = ch.lengthError(tag, size, len(o.Buf))
 	}
-	return status
+	o.status.set(ch.rank, tag, min(size, len(o.Buf)), err)
+	ch.context.engine.finish(o)
 }
 
 func (ch *channel) lengthError(tag, size, room int) error {

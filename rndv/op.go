@@ -23,6 +23,12 @@ type Status struct {
 // EmptyStatus is the status of no operation.
 func EmptyStatus() Status { return Status{Source: AnySource, Tag: AnyTag} }
 
+// set writes a status that is not cancelled. The message path fills statuses in
+// place: copying one just after its fields were stored stalls the processor.
+func (s *Status) set(source, tag, bytes int, err error) {
+	s.Source, s.Tag, s.Bytes, s.Canceled, s.Err = source, tag, bytes, false, err
+}
+
 // Kind says what an operation does.
 type Kind uint8
 
@@ -133,8 +139,14 @@ func (o *op) moveTo(ch *channel) {
 	o.count(1)
 }
 
-// complete ends a pending op, which holds no region. It is the only way to end one.
+// complete ends a pending op, which holds no region.
 func (e *Engine) complete(o *op, status Status) {
+	o.status = status
+	e.finish(o)
+}
+
+// finish is complete for an op whose status is set. It is the only way to end one.
+func (e *Engine) finish(o *op) {
 	c := o.context
 	if o.impatient {
 		o.impatient, o.excuse = false, nil
@@ -144,7 +156,7 @@ func (e *Engine) complete(o *op, status Status) {
 		e.tickets.Release(o.ticket)
 		o.ticket = 0
 	}
-	o.status, o.phase = status, done
+	o.phase = done
 	if o.detached || e.closing {
 		e.noteUndelivered(o)
 		e.nudgeTeardown()
@@ -154,7 +166,9 @@ func (e *Engine) complete(o *op, status Status) {
 	o.channel = nil
 	e.pending--
 	e.advanced++
-	e.announce(o)
+	if len(o.waiters) > 0 || o.doneCh != nil || o.detached {
+		e.announce(o)
+	}
 	if c.pending--; c.pending == 0 && c.retired {
 		c.settle()
 	}
@@ -162,9 +176,7 @@ func (e *Engine) complete(o *op, status Status) {
 
 // announce tells whoever waits that o is done.
 func (e *Engine) announce(o *op) {
-	if len(o.waiters) > 0 {
-		e.wakeAll(&o.waiters)
-	}
+	e.wakeAll(&o.waiters)
 	if o.doneCh != nil {
 		close(o.doneCh)
 		o.doneCh = nil

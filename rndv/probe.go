@@ -58,7 +58,7 @@ func Receive(ctx context.Context, taken Ref, buf []byte) (Status, error) {
 	if err != nil {
 		return EmptyStatus(), err
 	}
-	status := e.see(ctx, o)
+	status := *e.see(ctx, o)
 	e.release(o)
 	return status, status.Err
 }

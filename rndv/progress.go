@@ -148,18 +148,18 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 			runtime.Gosched()
 			e.lock()
 		}
-		if pass%passesPerLook != 0 {
+		if pass%passesPerLook != 0 && !e.spinner.crowded {
 			continue
 		}
 		next := e.spinner.look(worked)
 		if next == sleep || ctx.Err() != nil {
 			break
 		}
-		if next == yield {
+		if next != keepSpinning {
 			e.mu.Unlock()
-			took := yieldProcessor()
+			y := next.take()
 			e.lock()
-			e.spinner.yielded(took)
+			e.spinner.learn(next, y)
 		}
 		worked = false
 	}
@@ -205,20 +205,29 @@ func (e *Engine) unpark(w *waiter) {
 
 // runBackground makes progress whenever the program does not. It takes the lock.
 func (e *Engine) runBackground() {
-	for {
-		e.lock()
-		if e.stopped {
-			e.mu.Unlock()
-			return
-		}
+	e.lock()
+	defer e.mu.Unlock()
+	for !e.stopped {
 		limit, rest := e.tend()
 		e.mu.Unlock()
 		if rest {
-			e.cfg.Sleeper.Sleep(limit)
+			e.rest(limit)
 		} else {
 			runtime.Gosched()
+			e.lock()
 		}
 	}
+}
+
+// rest sleeps, and returns with the lock. A mere tick of the standby timer does
+// not take the lock from a program that is using it.
+func (e *Engine) rest(limit time.Duration) {
+	for !e.cfg.Sleeper.Sleep(limit) {
+		if e.mu.TryLock() {
+			return
+		}
+	}
+	e.lock()
 }
 
 // tend is one look by the background goroutine. It says whether to sleep, and

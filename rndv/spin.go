@@ -13,15 +13,18 @@ const (
 
 	minSpin = 50 * time.Microsecond
 	maxSpin = time.Millisecond
-	// yieldEvery is how long a spinner keeps a core that nobody else seems to want.
-	yieldEvery = 40 * time.Microsecond
+	// shareEvery is how long a spinner goes without letting other goroutines run.
+	shareEvery = 30 * time.Microsecond
+	hogMemory  = 50 * time.Millisecond
 )
 
 type spinStep uint8
 
 const (
 	keepSpinning spinStep = iota
-	yield
+	yieldCore             // to other processes
+	yieldThread           // to other goroutines
+	share                 // both, and find out whether the core is crowded
 	sleep
 )
 
@@ -31,11 +34,11 @@ const (
 type spinner struct {
 	budget    time.Duration // beyond minSpin
 	idleSince time.Duration // 0 until the first look
-	lastYield time.Duration
+	lastShare time.Duration
 	gaveUp    bool
 
-	quickestYield time.Duration // the cost of a yield that nobody took up
-	crowded       bool          // somebody took up the last one
+	hoggedUntil time.Duration
+	crowded     bool // another thread wanted the core when last asked
 }
 
 var epoch = time.Now()
@@ -47,28 +50,70 @@ func (s *spinner) restart() { s.idleSince, s.gaveUp = 0, false }
 // look says what to do next, given whether the last passes found any work.
 func (s *spinner) look(worked bool) spinStep {
 	now := monotonic()
-	if s.idleSince == 0 {
-		s.lastYield = now
+	if s.idleSince == 0 && !s.crowded {
+		s.lastShare = now
 	}
 	if s.idleSince == 0 || worked {
 		s.idleSince = now
 	}
 	switch {
+	case worked:
 	case now-s.idleSince > minSpin+s.budget:
 		s.gaveUp = true
 		return sleep
-	case !worked && (s.crowded || now-s.lastYield > yieldEvery):
-		s.lastYield = now
-		return yield
+	case s.crowded && now-s.lastShare > 10*shareEvery, !s.crowded && now-s.lastShare > shareEvery:
+		if s.lastShare = now; now < s.hoggedUntil {
+			return yieldThread
+		}
+		return share
+	case s.crowded:
+		return yieldCore
 	}
 	return keepSpinning
 }
 
-func (s *spinner) yielded(took time.Duration) {
-	if s.quickestYield == 0 || took < s.quickestYield {
-		s.quickestYield = took
+// yield is what came of giving way.
+type yield struct {
+	took    time.Duration
+	takenUp bool // another thread ran on this core; known only for a share
+}
+
+// take runs without the lock.
+func (step spinStep) take() (y yield) {
+	start := monotonic()
+	switch step {
+	case yieldCore:
+		schedYield()
+	case share:
+		before := preemptions()
+		schedYield()
+		y.takenUp = preemptions() != before
 	}
-	s.crowded = took > 4*s.quickestYield
+	y.took = monotonic() - start
+	if step != yieldCore {
+		runtime.Gosched()
+	}
+	return y
+}
+
+// learn stops yielding for a while to a thread that keeps the core for a whole
+// time slice. That is no peer about to answer, and would cost a slice a message.
+func (s *spinner) learn(step spinStep, y yield) {
+	switch {
+	case y.took > maxSpin:
+		s.crowded, s.hoggedUntil = false, monotonic()+hogMemory
+	case step == share:
+		s.crowded = y.takenUp
+	}
+}
+
+// schedYield never blocks, so the runtime need not know of it.
+func schedYield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+func preemptions() int64 {
+	var usage unix.Rusage
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage)
+	return usage.Nivcsw
 }
 
 // finish learns from a wait that has ended.
@@ -82,12 +127,4 @@ func (s *spinner) finish() {
 	} else {
 		s.budget /= 2
 	}
-}
-
-// yieldProcessor lets other goroutines run, and then other processes.
-func yieldProcessor() time.Duration {
-	start := monotonic()
-	runtime.Gosched()
-	_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	return monotonic() - start
 }

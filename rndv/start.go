@@ -54,12 +54,13 @@ func (c *Context) start(s *Spec) (*op, error) {
 	}
 	if s.Kind == Send {
 		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
-			o.phase, o.status = done, c.sent(s.Tag, len(s.Buf))
+			o.phase = done
+			o.status.set(c.rank, s.Tag, len(s.Buf), nil)
 			ch.peer.depart()
 			return o, nil
 		}
 	}
-	o.Spec, o.context = *s, c
+	o.Buf, o.Rank, o.Tag, o.collective, o.context = s.Buf, s.Rank, s.Tag, s.collective, c
 	c.engine.activate(o)
 	return o, nil
 }
@@ -83,35 +84,40 @@ func (e *Engine) activate(o *op) {
 	e.pumpSoon()
 }
 
-// Do runs an operation to its end. When it returns, the buffer is not in use.
-func (c *Context) Do(ctx context.Context, s *Spec) (Status, error) {
-	if err := ctx.Err(); err != nil {
-		return EmptyStatus(), err
-	}
+// Do runs an operation to its end, and writes its status. When it returns, the
+// buffer is not in use.
+func (c *Context) Do(ctx context.Context, s *Spec, status *Status) error {
 	e := c.engine
 	e.lock()
 	defer e.unlock()
+	status.set(AnySource, AnyTag, 0, nil)
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	if err := c.check(s); err != nil {
-		return EmptyStatus(), err
+		return err
 	}
 	if s.Kind == Send {
 		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
 			ch.peer.departNow()
-			return c.sent(s.Tag, len(s.Buf)), nil
+			status.set(c.rank, s.Tag, len(s.Buf), nil)
+			return nil
 		}
 	}
 	o, err := c.start(s)
 	if err != nil {
-		return EmptyStatus(), err
+		return err
 	}
-	status := e.see(ctx, o)
+	outcome := e.see(ctx, o)
+	status.set(outcome.Source, outcome.Tag, outcome.Bytes, outcome.Err)
 	e.release(o)
-	return status, status.Err
+	return status.Err
 }
 
 // see sees o through for a blocking call, which holds its only handle. If ctx
-// ends first it cancels o, or lets it finish where that is too late.
-func (e *Engine) see(ctx context.Context, o *op) Status {
+// ends first it cancels o, or lets it finish where that is too late. The status
+// is o's own, and goes with it.
+func (e *Engine) see(ctx context.Context, o *op) *Status {
 	if o.phase.pending() {
 		if err := e.await(ctx, o); err != nil {
 			e.abandon(o, err)
@@ -121,7 +127,7 @@ func (e *Engine) see(ctx context.Context, o *op) Status {
 	if o.status.Canceled { // by Finalize
 		o.status.Canceled, o.status.Err = false, errSessionClosed
 	}
-	return o.status
+	return &o.status
 }
 
 // abandon ends o, of which the caller holds the only handle, as soon as its
@@ -171,7 +177,7 @@ func (c *Context) Exchange(ctx context.Context, send, recv Spec) (Status, error)
 		return in.status, err
 	}
 	status := e.see(ctx, in)
-	return status, status.Err
+	return *status, status.Err
 }
 
 // Persist returns an inactive request that StartAll runs, any number of times.

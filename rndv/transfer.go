@@ -396,6 +396,6 @@ func (p *peer) land(o *op) {
 	p.claims--
 	p.stats.MessagesReceived++
 	p.stats.BytesReceived += uint64(o.length)
-	p.engine.complete(o, m.channel.received(o, m.tag, m.size))
+	m.channel.received(o, m.tag, m.size)
 	p.engine.messages.put(m)
 }

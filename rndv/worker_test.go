@@ -110,7 +110,8 @@ func (w *worker) run(steps int) {
 
 func (w *worker) do(ctx context.Context, s Spec) error {
 	a := w.record(s)
-	status, err := w.context.Do(ctx, &s)
+	var status Status
+	err := w.context.Do(ctx, &s, &status)
 	w.end(a, status, err)
 	return err
 }

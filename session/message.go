@@ -21,22 +21,21 @@ const (
 // If ctx ends first, the message is never delivered, unless its transfer had
 // begun: that is then finished, and Send succeeds.
 func (c *Comm) Send(ctx context.Context, buf []byte, dest, tag int) error {
-	_, err := c.do(ctx, spec(rndv.Send, buf, dest, tag))
-	return err
+	return c.do(ctx, rndv.Send, buf, dest, tag, new(Status))
 }
 
 // SendSync is a Send that succeeds only once a receive has matched the message.
 func (c *Comm) SendSync(ctx context.Context, buf []byte, dest, tag int) error {
-	_, err := c.do(ctx, spec(rndv.SendSync, buf, dest, tag))
-	return err
+	return c.do(ctx, rndv.SendSync, buf, dest, tag, new(Status))
 }
 
 // Recv receives into buf the first message that matches source and tag. The
 // messages of one sender match in the order in which they were sent. If ctx ends
 // before a match, no message is consumed. After any error but [ErrTruncated],
 // what buf holds is unspecified.
-func (c *Comm) Recv(ctx context.Context, buf []byte, source, tag int) (Status, error) {
-	return c.do(ctx, spec(rndv.Recv, buf, source, tag))
+func (c *Comm) Recv(ctx context.Context, buf []byte, source, tag int) (status Status, err error) {
+	err = c.do(ctx, rndv.Recv, buf, source, tag, &status)
+	return status, err
 }
 
 // SendRecv sends and receives at once, so that it cannot deadlock against
@@ -54,17 +53,17 @@ func (c *Comm) SendRecv(ctx context.Context, out []byte, dest, sendTag int, in [
 
 // Isend starts a Send. buf must not change until the request completes.
 func (c *Comm) Isend(buf []byte, dest, tag int) (Request, error) {
-	return c.start(spec(rndv.Send, buf, dest, tag))
+	return c.start(rndv.Send, buf, dest, tag)
 }
 
 // IsendSync starts a SendSync. buf must not change until the request completes.
 func (c *Comm) IsendSync(buf []byte, dest, tag int) (Request, error) {
-	return c.start(spec(rndv.SendSync, buf, dest, tag))
+	return c.start(rndv.SendSync, buf, dest, tag)
 }
 
 // Irecv starts a Recv. buf must not be used until the request completes.
 func (c *Comm) Irecv(buf []byte, source, tag int) (Request, error) {
-	return c.start(spec(rndv.Recv, buf, source, tag))
+	return c.start(rndv.Recv, buf, source, tag)
 }
 
 // SendInit returns an inactive persistent request, each Start of which is an Isend.
@@ -86,20 +85,22 @@ func spec(kind rndv.Kind, buf []byte, rank, tag int) rndv.Spec {
 	return rndv.Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag}
 }
 
-func (c *Comm) do(ctx context.Context, s rndv.Spec) (Status, error) {
-	if err := c.enter(s.Buf); err != nil {
-		return EmptyStatus(), err
+func (c *Comm) do(ctx context.Context, kind rndv.Kind, buf []byte, rank, tag int, status *Status) error {
+	if err := c.enter(buf); err != nil {
+		*status = EmptyStatus()
+		return err
 	}
-	defer c.session.gate.Leave()
-	return c.context.Do(ctx, &s)
+	err := c.context.Do(ctx, &rndv.Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag}, status)
+	c.session.gate.Leave()
+	return err
 }
 
-func (c *Comm) start(s rndv.Spec) (Request, error) {
-	if err := c.enter(s.Buf); err != nil {
+func (c *Comm) start(kind rndv.Kind, buf []byte, rank, tag int) (Request, error) {
+	if err := c.enter(buf); err != nil {
 		return Request{}, err
 	}
-	defer c.session.gate.Leave()
-	r, err := c.context.Start(&s)
+	r, err := c.context.Start(&rndv.Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag})
+	c.session.gate.Leave()
 	return Request(r), err
 }
 
@@ -114,6 +115,13 @@ func (c *Comm) persist(s rndv.Spec) (Request, error) {
 
 // enter admits a call that uses buf. The caller then leaves the gate.
 func (c *Comm) enter(buf []byte) error {
+	if c.session.gate == nil && !c.allocOnly.Load() {
+		return nil
+	}
+	return c.enterChecked(buf)
+}
+
+func (c *Comm) enterChecked(buf []byte) error {
 	if err := c.checkMemory(buf); err != nil {
 		return err
 	}

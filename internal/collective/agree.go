@@ -38,7 +38,8 @@ func (p *part) agree(c cargo, mine []byte) []byte {
 	} else {
 		if paired {
 			recv := p.k.Recv(inbox, p.Rank+1)
-			status, err := p.Context.Do(p.ctx, &recv)
+			var status rndv.Status
+			err := p.Context.Do(p.ctx, &recv, &status)
 			p.unload(c, p.vet(inbox[:status.Bytes], p.Rank+1, err), p.Rank+1)
 		}
 		for bit := 1; bit < p.Size-p.pairs() && p.err == nil; bit *= 2 {
@@ -47,7 +48,7 @@ func (p *part) agree(c cargo, mine []byte) []byte {
 		}
 		if paired && p.err == nil {
 			send := p.k.Send(p.load(c, 1), p.Rank+1)
-			_, p.err = p.Context.Do(p.ctx, &send)
+			p.err = p.Context.Do(p.ctx, &send, new(rndv.Status))
 		}
 	}
 	if p.err == nil && p.balance != 0 {

@@ -70,7 +70,7 @@ func withdrawn(err error) bool {
 func (p *part) whyWithdrawn(peer int) error {
 	for {
 		recv := p.k.Recv(nil, peer)
-		if _, err := p.Context.Do(p.ctx, &recv); err != nil && !withdrawn(err) {
+		if err := p.Context.Do(p.ctx, &recv, new(rndv.Status)); err != nil && !withdrawn(err) {
 			return err
 		}
 	}

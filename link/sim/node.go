@@ -156,7 +156,7 @@ func ring(bell chan<- struct{}) {
 	}
 }
 
-func (s *sleeper) Sleep(limit time.Duration) {
+func (s *sleeper) Sleep(limit time.Duration) (woken bool) {
 	var expiry <-chan time.Time
 	if limit > 0 {
 		expiry = time.After(limit)
@@ -164,9 +164,11 @@ func (s *sleeper) Sleep(limit time.Duration) {
 	s.use(func() { s.forever = limit == 0 })
 	select {
 	case <-s.bell:
+		woken = true
 	case <-expiry:
 	}
 	s.use(func() { s.forever = false })
+	return woken
 }
 
 func (s *sleeper) Close() error {
