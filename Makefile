@@ -6,6 +6,9 @@
 PKGS ?= ./...
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
+# test/grpc is a module of its own, which ./... does not reach. A narrowed run leaves it out.
+IN_GRPC := $(if $(filter ./...,$(PKGS)),cd test/grpc &&,@:)
+
 # A test that lacks a prerequisite fails instead of skipping.
 export IBEX_TEST_STRICT := 1
 
@@ -18,9 +21,11 @@ test: builds test-host test-rxe
 test-host: deps
 	go test -count=1 -race $(PKGS)
 	go test -count=1 $(PKGS)
+	$(IN_GRPC) go test -count=1 -race ./...
 
 test-rxe: deps
 	.ci/test-on-rxe $(PKGS)
+	$(IN_GRPC) env -u TMPDIR IBEX_TEST_RXE=required go test -count=1 -race -exec 'go -C ../.. run ./cmd/softroce run --' ./... </dev/null
 
 # The other supported builds. Unlike go build, go vet compiles the tests too.
 builds: deps
@@ -36,3 +41,4 @@ lint:
 	! go list -f '{{if .CgoFiles}}{{.ImportPath}} imports C{{end}}' $(PKGS) | grep -v '/ibex/cgo[ /]'
 	go vet $(PKGS)
 	go run $(GOLANGCI_LINT) run $(PKGS)
+	$(IN_GRPC) go run $(GOLANGCI_LINT) run ./...

@@ -2,6 +2,7 @@ package ibnet
 
 import (
 	"cmp"
+	"errors"
 	"io"
 	"net"
 	"time"
@@ -98,7 +99,7 @@ type Route struct {
 func (c *Conn) Route() Route { return Route(c.stream.Route()) }
 
 func (c *Conn) wrap(op string, err error) error {
-	if err == nil || err == io.EOF {
+	if err == nil || errors.Is(err, io.EOF) {
 		return err
 	}
 	return &net.OpError{Op: op, Net: c.network, Source: c.local, Addr: c.remote, Err: err}

@@ -58,12 +58,12 @@ func scaled(host, vm int) int {
 }
 
 func descriptors() int {
-	entries, _ := os.ReadDir("/proc/self/fd") // this also starts the netpoller
+	entries, _ := os.ReadDir("/proc/self/fd")
 	return len(entries)
 }
 
 func forbidLeaks(t *testing.T) {
-	descriptors()
+	time.Sleep(time.Nanosecond) // the first timer opens the descriptors of the netpoller
 	files, goroutines := descriptors(), goleak.IgnoreCurrent()
 	t.Cleanup(func() {
 		assert.Eventually(t, func() bool { return descriptors() <= files }, patience, time.Millisecond, "descriptors leak")
@@ -136,8 +136,9 @@ func readOne(c net.Conn) error {
 // assertOpError checks that err is a *net.OpError itself, as callers of net assume.
 func assertOpError(t *testing.T, err error, op string, want error) {
 	t.Helper()
-	require.IsType(t, &net.OpError{}, err)
-	opErr, _ := errors.AsType[*net.OpError](err)
+	var opErr *net.OpError
+	require.ErrorAs(t, err, &opErr)
+	assert.Same(t, opErr, err)
 	assert.Equal(t, op, opErr.Op)
 	assert.ErrorIs(t, err, want)
 	assert.NotErrorIs(t, err, io.EOF)

@@ -47,7 +47,7 @@ func (e *Engine) OpenStream(conn link.Connection) (*Stream, error) {
 	conn.Conn = link.FramesOnly(conn.Conn)
 	defer e.Attach(guest, conn, nil)
 
-	var family wire.Family // ours alone, so no stranger can name another's context
+	var family wire.Family
 	binary.LittleEndian.PutUint64(family[:], uint64(guest))
 	c, err := e.OpenContext(family, []PeerID{guest, e.cfg.Self}, Hints{EagerLimit: streamWindow})
 	if err != nil {
@@ -55,6 +55,7 @@ func (e *Engine) OpenStream(conn link.Connection) (*Stream, error) {
 	}
 	e.lock()
 	defer e.unlock()
+	delete(e.contexts, c.name) // nothing looks it up, and each connect and loss visits them all
 	s := &Stream{engine: e, channel: c.channelTo(0)}
 	s.channel.bound = true
 	s.channel.peer.byteStream, s.channel.peer.credit = s, streamWindow

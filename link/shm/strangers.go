@@ -13,8 +13,9 @@ import (
 const (
 	// alwaysPolled is how many rings cost less to look at than one system call.
 	alwaysPolled = 16
-	// idlePolls is how many Polls a ring may stay unused before it dozes.
-	idlePolls = 1024
+	// sweepLooks is how many looks at rings pass between sweeps. One that stays
+	// unused from one sweep to the next dozes, so the more there are, the sooner.
+	sweepLooks = 8192
 )
 
 // switchboard gives each connection a doorbell of its own: its socket. Whoever
@@ -25,7 +26,7 @@ type switchboard struct {
 	events [32]unix.EpollEvent
 	lines  map[int32]*conn // by socket
 	dozing int
-	polls  uint
+	looks  int // since the last sweep
 }
 
 // line is a connection's state on the switchboard.
@@ -97,8 +98,8 @@ func (b *switchboard) rouse(c *conn) {
 // tend starts each Poll. It rouses the rings that were rung, and now and then
 // lets the idle ones doze.
 func (b *switchboard) tend(l *shmLink) {
-	if b.polls++; b.polls%idlePolls == 0 && len(l.polled) > alwaysPolled {
-		l.polled = slices.DeleteFunc(l.polled, b.doze)
+	if b.looks += len(l.polled); b.looks >= sweepLooks && len(l.polled) > alwaysPolled {
+		b.looks, l.polled = 0, slices.DeleteFunc(l.polled, b.doze)
 	}
 	if b.dozing > 0 {
 		b.answer()

@@ -32,7 +32,7 @@ func newCrowd(t *testing.T) (c crowd) {
 		ours, peer := linktest.Connect(t, c.server, linktest.MustOpen(t, OpenForStrangers))
 		c.ours, c.peers = append(c.ours, ours), append(c.peers, peer)
 	}
-	for range idlePolls {
+	for range sweepLooks / alwaysPolled {
 		c.server.Poll()
 	}
 	require.Empty(t, c.server.Link.(*shmLink).polled)
