@@ -9,25 +9,24 @@ import (
 	"sync/atomic"
 )
 
-// Handle names one occupancy of one slot. The zero Handle names nothing, and
-// any 64-bit value is safe to look up.
+// Handle names one occupancy of one slot: a generation, from 1, above a 32-bit
+// index. The zero Handle names nothing, and any value is safe to look up.
 type Handle uint64
-
-func makeHandle(index, generation uint32) Handle { return Handle(generation)<<32 | Handle(index) }
-
-func (h Handle) index() uint32      { return uint32(h) }
-func (h Handle) generation() uint32 { return uint32(h >> 32) }
 
 // Capacity is the number of slots to which a table can grow.
 const Capacity = 1 << 24
 
-const chunkSize = 256
+const chunkSize = 64
 
 type slot[T any] struct {
-	occupant atomic.Uint32 // the live generation; 0 while the slot is free
-	issued   uint32        // the last generation handed out
-	value    T
+	// handle is the live handle. In a free slot it has the last generation and
+	// the index inverted, so no handle that leads here can equal it.
+	handle atomic.Uint64
+	next   *slot[T] // in the free stack
+	value  T
 }
+
+const vacant = math.MaxUint32
 
 // Table holds values of type T at fixed addresses. The zero Table is empty.
 //
@@ -35,61 +34,48 @@ type slot[T any] struct {
 // methods, and guards the values.
 type Table[T any] struct {
 	chunks atomic.Pointer[[]*[chunkSize]slot[T]]
-	free   []uint32 // a stack, so that the warmest slot is reused first
-	used   uint32   // slots that have ever been handed out
+	free   *slot[T] // a stack, so that the warmest slot is reused first
 }
 
 // Acquire occupies a slot, or returns nil if all are taken. The value is as the
 // slot's last occupant left it, which lets buffers inside it be reused.
 func (t *Table[T]) Acquire() (Handle, *T) {
-	if len(t.free) == 0 && !t.grow() {
+	if t.free == nil && !t.grow() {
 		return 0, nil
 	}
-	last := len(t.free) - 1
-	index := t.free[last]
-	t.free = t.free[:last]
-	s := t.slot(index)
-	s.issued++
-	s.occupant.Store(s.issued)
-	return makeHandle(index, s.issued), &s.value
+	s := t.free
+	t.free = s.next
+	h := s.handle.Load() ^ vacant + 1<<32
+	s.handle.Store(h)
+	return Handle(h), &s.value
 }
 
-// grow adds one slot to the free stack.
 func (t *Table[T]) grow() bool {
-	if t.used == Capacity {
+	var chunks []*[chunkSize]slot[T]
+	if old := t.chunks.Load(); old != nil {
+		chunks = *old
+	}
+	first := len(chunks) * chunkSize
+	if first == Capacity {
 		return false
 	}
-	if t.used%chunkSize == 0 {
-		var chunks []*[chunkSize]slot[T]
-		if old := t.chunks.Load(); old != nil {
-			chunks = *old
-		}
-		// Readers of the old slice never look past its length, so sharing its array is safe.
-		chunks = append(chunks, new([chunkSize]slot[T]))
-		t.chunks.Store(&chunks)
+	chunk := new([chunkSize]slot[T])
+	for i := chunkSize - 1; i >= 0; i-- {
+		chunk[i].handle.Store(uint64(first+i) ^ vacant)
+		chunk[i].next, t.free = t.free, &chunk[i]
 	}
-	t.free = append(t.free, t.used)
-	t.used++
+	// Readers of the old slice never look past its length, so sharing its array is safe.
+	chunks = append(chunks, chunk)
+	t.chunks.Store(&chunks)
 	return true
-}
-
-// slot returns nil for an index past the table.
-func (t *Table[T]) slot(index uint32) *slot[T] {
-	chunks := t.chunks.Load()
-	if chunks == nil || int(index/chunkSize) >= len(*chunks) {
-		return nil
-	}
-	return &(*chunks)[index/chunkSize][index%chunkSize]
-}
-
-func (s *slot[T]) holds(h Handle) bool {
-	return s != nil && h.generation() != 0 && s.occupant.Load() == h.generation()
 }
 
 // Lookup returns h's value, or nil if h is not live.
 func (t *Table[T]) Lookup(h Handle) *T {
-	if s := t.slot(h.index()); s.holds(h) {
-		return &s.value
+	if chunks := t.chunks.Load(); chunks != nil && int(uint32(h)/chunkSize) < len(*chunks) {
+		if s := &(*chunks)[uint32(h)/chunkSize][h%chunkSize]; s.handle.Load() == uint64(h) {
+			return &s.value
+		}
 	}
 	return nil
 }
@@ -97,13 +83,13 @@ func (t *Table[T]) Lookup(h Handle) *T {
 // Release frees h's slot, and reports whether h was live. A slot that has used
 // its last generation is retired, so that no handle is ever issued twice.
 func (t *Table[T]) Release(h Handle) bool {
-	s := t.slot(h.index())
-	if !s.holds(h) {
+	if t.Lookup(h) == nil {
 		return false
 	}
-	s.occupant.Store(0)
-	if s.issued != math.MaxUint32 {
-		t.free = append(t.free, h.index())
+	s := &(*t.chunks.Load())[uint32(h)/chunkSize][h%chunkSize]
+	s.handle.Store(uint64(h) ^ vacant)
+	if h>>32 != math.MaxUint32 {
+		s.next, t.free = t.free, s
 	}
 	return true
 }
@@ -111,9 +97,15 @@ func (t *Table[T]) Release(h Handle) bool {
 // All yields the live values. The loop may acquire and release.
 func (t *Table[T]) All() iter.Seq[*T] {
 	return func(yield func(*T) bool) {
-		for index := range t.used {
-			if s := t.slot(index); s.occupant.Load() != 0 && !yield(&s.value) {
-				return
+		chunks := t.chunks.Load()
+		if chunks == nil {
+			return
+		}
+		for c, chunk := range *chunks {
+			for i := range chunk {
+				if s := &chunk[i]; uint32(s.handle.Load()) == uint32(c*chunkSize+i) && !yield(&s.value) {
+					return
+				}
 			}
 		}
 	}

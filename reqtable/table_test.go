@@ -3,6 +3,7 @@ package reqtable
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
+
+func makeHandle(index, generation uint32) Handle { return Handle(generation)<<32 | Handle(index) }
 
 func TestStaleHandleMissesTheNextOccupant(t *testing.T) {
 	var table Table[int]
@@ -60,14 +63,14 @@ func TestSlotIsRetiredBeforeItsGenerationWraps(t *testing.T) {
 	var table Table[int]
 	earliest, _ := table.Acquire()
 	table.Release(earliest)
-	table.slot(0).issued = math.MaxUint32 - 1
+	table.free.handle.Store(uint64(makeHandle(0, math.MaxUint32-1)) ^ vacant)
 
 	last, _ := table.Acquire()
 	require.Equal(t, makeHandle(0, math.MaxUint32), last)
 	require.True(t, table.Release(last))
 	for range 3 {
 		h, _ := table.Acquire()
-		assert.NotZero(t, h.index())
+		assert.NotZero(t, uint32(h))
 		assert.Nil(t, table.Lookup(earliest))
 		assert.Nil(t, table.Lookup(last))
 		table.Release(h)
@@ -76,8 +79,12 @@ func TestSlotIsRetiredBeforeItsGenerationWraps(t *testing.T) {
 
 func TestFullTableRefuses(t *testing.T) {
 	var table Table[struct{}]
-	h, _ := table.Acquire()
-	table.used = Capacity
+	var h Handle
+	for range chunkSize {
+		h, _ = table.Acquire()
+	}
+	full := slices.Repeat(*table.chunks.Load(), Capacity/chunkSize)
+	table.chunks.Store(&full)
 	_, v := table.Acquire()
 	assert.Nil(t, v)
 	table.Release(h)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 )
 
 // Mode says how a completion call treats its requests.
@@ -164,15 +163,26 @@ func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (c
 	c := newCall(e, mode)
 	defer c.end()
 	// The last request tends to end last, so going backwards usually blocks once.
-	for _, r := range slices.Backward(reqs) {
-		if completed, err := c.settle(ctx, Ref(r)); !completed {
+	for i := len(reqs) - 1; i >= 0 && e != nil; i-- {
+		if o := e.ops.Lookup(Ref(reqs[i]).handle); o == nil || !o.phase.pending() {
+			continue
+		}
+		if completed, err := c.settle(ctx, Ref(reqs[i])); !completed {
 			for i := range min(len(statuses), len(reqs)) {
 				statuses[i] = EmptyStatus()
 			}
 			return false, err
 		}
 	}
-	for i := range reqs {
+	for i, r := range reqs {
+		if statuses == nil && mode != Peek && e != nil {
+			// Most often there is nothing to report.
+			if o := e.ops.Lookup(Ref(r).handle); o != nil && !o.persistent && !o.detached && o.status.Err == nil {
+				e.release(o)
+				reqs[i] = R{}
+				continue
+			}
+		}
 		report(&c, reqs, i, statuses, i)
 	}
 	return true, c.err()

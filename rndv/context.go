@@ -142,6 +142,10 @@ func (c *Context) channelTo(rank int) *channel {
 	if ch := c.byRank[rank]; ch != nil {
 		return ch
 	}
+	return c.openChannel(rank)
+}
+
+func (c *Context) openChannel(rank int) *channel {
 	p := c.engine.peer(c.members[rank])
 	p.connect()
 	return c.newChannel(p, rank)

@@ -21,7 +21,9 @@ func (s *sink) Frame(frame []byte) {
 	for len(frame) > 0 {
 		h, size := wire.Peek(frame)
 		err := wire.ErrMalformed
-		if size > 0 {
+		if h.Kind == wire.Eager && int(h.Channel) < len(p.inbound) {
+			err = p.inbound[h.Channel].onEager(int(h.Word), frame[wire.HeaderSize:size])
+		} else if size > 0 {
 			err = p.handle(h, frame[wire.HeaderSize:size])
 		}
 		if err != nil {
@@ -53,17 +55,20 @@ func (s *sink) Closed() {
 	(*peer)(s).markBusy()
 }
 
-// handle acts on one record. An error means that the peer broke the protocol.
+// handle acts on any record but a valid Eager. An error means that the peer broke the protocol.
 func (p *peer) handle(h wire.Header, body []byte) error {
 	if p.engine.cfg.Strangers {
 		return p.byteStream.handle(h, body)
 	}
 	switch h.Kind {
 	case wire.Eager, wire.Offer, wire.Revoke:
-		if int(h.Channel) >= len(p.inbound) {
+		switch {
+		case int(h.Channel) >= len(p.inbound):
 			return fmt.Errorf("channel %d is not bound", h.Channel)
+		case h.Kind == wire.Revoke:
+			return p.inbound[h.Channel].context.onRevoke(h.Word, body)
 		}
-		return p.inbound[h.Channel].handle(h, body)
+		return p.inbound[h.Channel].onOffer(int(h.Word), body)
 	case wire.Bind:
 		return p.onBind(h.Channel, body)
 	case wire.Credit:
@@ -81,27 +86,10 @@ func (p *peer) handle(h wire.Header, body []byte) error {
 		return nil
 	case wire.Claim, wire.Refuse, wire.Commit, wire.Data, wire.Written, wire.Finish:
 		return p.handleTransfer(h, body)
+	case wire.Get, wire.Put, wire.Add, wire.CompareSwap, wire.Answer, wire.Mend:
+		return p.remoteMemory().handle(h, body)
 	}
 	return fmt.Errorf("record of unknown kind %d", h.Kind)
-}
-
-func (ch *channel) handle(h wire.Header, body []byte) error {
-	p, tag := ch.peer, int(h.Word)
-	switch {
-	case h.Kind == wire.Revoke:
-		return ch.context.onRevoke(h.Word, body)
-	case tag == AnyTag:
-		return fmt.Errorf("message with tag %d", tag)
-	case h.Kind == wire.Offer:
-		return ch.onOffer(tag, body)
-	}
-	if p.stored += eagerCost(len(body)); p.stored > eagerWindow {
-		return fmt.Errorf("more than %d bytes of eager messages without credit", eagerWindow)
-	}
-	p.stats.MessagesReceived++
-	p.stats.BytesReceived += uint64(len(body))
-	ch.arriveEager(tag, body)
-	return nil
 }
 
 func (p *peer) onBind(id wire.Channel, body []byte) error {

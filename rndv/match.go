@@ -1,6 +1,9 @@
 package rndv
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // tagQueue holds, for one pattern of source and tag, the receives that wait for
 // a message and the messages that wait for a receive.
@@ -109,18 +112,34 @@ func earlier(a, b *op) *op {
 	return a
 }
 
-// arriveEager takes in a message that came with its payload.
-func (ch *channel) arriveEager(tag int, payload []byte) {
+var errWildcardTag = errors.New("a message has a wildcard for its tag")
+
+// onEager takes in a message that came with its payload.
+func (ch *channel) onEager(tag int, payload []byte) error {
+	p := ch.peer
+	if p.stored += eagerCost(len(payload)); p.stored > eagerWindow {
+		return fmt.Errorf("more than %d bytes of eager messages without credit", eagerWindow)
+	}
+	if tag == AnyTag {
+		return errWildcardTag
+	}
+	p.stats.MessagesReceived++
+	p.stats.BytesReceived += uint64(len(payload))
 	exact := ch.queue(tag)
-	if o := ch.earliestReceive(exact, tag); o != nil && o.Kind == Recv {
+	o := exact.posted.front()
+	if ch.context.wildcards > 0 || !ch.anyTag.posted.empty() {
+		o = ch.earliestReceive(exact, tag)
+	}
+	if o != nil && o.Kind == Recv {
 		ch.noteTaken(exact, tag, o.order)
 		ch.fill(o, tag, payload)
-		return
+		return nil
 	}
 	m := ch.context.engine.messages.get(len(payload))
 	copy(m.payload, payload)
 	m.size = len(payload)
 	ch.arrive(m, tag)
+	return nil
 }
 
 // arrive matches m, the channel's latest message, or stores it.
@@ -167,9 +186,11 @@ func (e *Engine) post(o *op) {
 		e.meet(o, m)
 		return
 	}
-	if err := o.context.sourceError(o.channel); err != nil {
-		e.complete(o, o.unfinished(err))
-		return
+	if ch := o.channel; ch == nil || ch.peer.gone != nil {
+		if err := o.context.sourceError(ch); err != nil {
+			e.complete(o, o.unfinished(err))
+			return
+		}
 	}
 	o.phase = posted
 	q.posted.push(&o.node)

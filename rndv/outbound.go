@@ -72,11 +72,15 @@ func (p *peer) note(h wire.Header, body []byte) {
 
 // refund returns the credit of an eager message that is no longer stored.
 func (p *peer) refund(size int) {
-	if p.refunds += eagerCost(size); p.refunds >= eagerWindow/4 {
-		p.note(wire.Header{Kind: wire.Credit, Word: uint64(p.refunds)}, nil)
-		p.stored -= p.refunds
-		p.refunds = 0
+	if p.refunds += size + messageOverhead; p.refunds >= eagerWindow/4 {
+		p.sendRefunds()
 	}
+}
+
+func (p *peer) sendRefunds() {
+	p.note(wire.Header{Kind: wire.Credit, Word: uint64(p.refunds)}, nil)
+	p.stored -= p.refunds
+	p.refunds = 0
 }
 
 // lookForCredit polls before a message becomes an offer for want of credit. A
@@ -95,6 +99,11 @@ func (p *peer) room(n int) []byte {
 	if len(p.frame)-p.filled < n && !p.openFrame(n) {
 		return nil
 	}
+	return p.take(n)
+}
+
+// take is room where the open frame is known to have it.
+func (p *peer) take(n int) []byte {
 	p.filled += n
 	return p.frame[p.filled-n : p.filled]
 }
@@ -175,10 +184,11 @@ func (ch *channel) eager(tag, size int) bool {
 
 func (ch *channel) packEager(tag int, buf []byte) bool {
 	p := ch.peer
-	record := p.room(wire.HeaderSize + len(buf))
-	if record == nil {
+	size := wire.HeaderSize + len(buf)
+	if len(p.frame)-p.filled < size && !p.openFrame(size) {
 		return false
 	}
+	record := p.take(size)
 	wire.Header{Kind: wire.Eager, Channel: ch.id, Word: uint64(tag)}.Put(record, len(buf))
 	copy(record[wire.HeaderSize:], buf)
 	p.credit -= eagerCost(len(buf))
@@ -275,7 +285,8 @@ func (e *Engine) pumpBusy() bool {
 // returns the next peer there.
 func (p *peer) leaveBusy() *peer {
 	next := p.busyNode.following()
-	unfinished := len(p.notes) > 0 || !p.steps.empty() || !p.streams.empty() || !p.sends.empty()
+	unfinished := len(p.notes) > 0 || !p.steps.empty() || !p.streams.empty() || !p.sends.empty() ||
+		p.memory != nil && p.memory.starved
 	if !p.writable || !unfinished {
 		p.busyNode.unlink()
 	}
@@ -292,7 +303,11 @@ func (p *peer) pump() bool {
 		p.claimMatched()
 		if p.packNotes() {
 			p.packSends()
-			p.stream()
+			if p.memory == nil {
+				p.stream()
+			} else {
+				p.memory.pump()
+			}
 		}
 		p.startMoves()
 		p.hold()

@@ -6,9 +6,14 @@ import (
 	"fmt"
 )
 
+// plain is the cheap test that most operations pass. The rest need check.
+func (c *Context) plain(s *Spec) bool {
+	return s.Tag >= 0 && uint(s.Rank) < uint(len(c.members)) && !c.retired && c.abandoned == nil
+}
+
 // check validates an operation of the program's.
 func (c *Context) check(s *Spec) error {
-	if s.Tag >= 0 && uint(s.Rank) < uint(len(c.members)) && !c.retired && c.abandoned == nil {
+	if c.plain(s) {
 		return nil
 	}
 	if s.collective {
@@ -32,18 +37,20 @@ func (c *Context) check(s *Spec) error {
 }
 
 // Start begins an operation and returns its request.
-func (c *Context) Start(s *Spec) (Ref, error) {
+func (c *Context) Start(s *Spec) (r Ref, err error) {
 	e := c.engine
 	e.lock()
-	defer e.unlock()
-	if err := c.check(s); err != nil {
-		return Ref{}, err
+	if !c.plain(s) {
+		err = c.check(s)
 	}
-	o, err := c.start(s)
-	if err != nil {
-		return Ref{}, err
+	if err == nil {
+		var o *op
+		if o, err = c.start(s); err == nil {
+			r = Ref{e, o.handle}
+		}
 	}
-	return Ref{e, o.handle}, nil
+	e.unlock()
+	return r, err
 }
 
 // start begins a valid operation in a new op.
@@ -81,7 +88,9 @@ func (e *Engine) activate(o *op) {
 	} else {
 		ch.enqueue(o)
 	}
-	e.pumpSoon()
+	if !e.busy.empty() {
+		e.pumpSoon()
+	}
 }
 
 // Do runs an operation to its end, and writes its status. When it returns, the

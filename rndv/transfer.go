@@ -118,6 +118,8 @@ func (ch *channel) onOffer(tag int, body []byte) error {
 	switch {
 	case err != nil:
 		return err
+	case tag == AnyTag:
+		return errWildcardTag
 	case send == 0 || p.offersIn[send] != nil:
 		return errors.New("an offer was repeated")
 	case len(p.offersIn) == maxOffers:

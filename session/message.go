@@ -86,9 +86,11 @@ func spec(kind rndv.Kind, buf []byte, rank, tag int) rndv.Spec {
 }
 
 func (c *Comm) do(ctx context.Context, kind rndv.Kind, buf []byte, rank, tag int, status *Status) error {
-	if err := c.enter(buf); err != nil {
-		*status = EmptyStatus()
-		return err
+	if c.guarded() {
+		if err := c.enter(buf); err != nil {
+			*status = EmptyStatus()
+			return err
+		}
 	}
 	err := c.context.Do(ctx, &rndv.Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag}, status)
 	c.session.gate.Leave()
@@ -96,8 +98,10 @@ func (c *Comm) do(ctx context.Context, kind rndv.Kind, buf []byte, rank, tag int
 }
 
 func (c *Comm) start(kind rndv.Kind, buf []byte, rank, tag int) (Request, error) {
-	if err := c.enter(buf); err != nil {
-		return Request{}, err
+	if c.guarded() {
+		if err := c.enter(buf); err != nil {
+			return Request{}, err
+		}
 	}
 	r, err := c.context.Start(&rndv.Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag})
 	c.session.gate.Leave()
@@ -113,15 +117,11 @@ func (c *Comm) persist(s rndv.Spec) (Request, error) {
 	return Request(r), err
 }
 
+// guarded reports whether enter has anything to do.
+func (c *Comm) guarded() bool { return c.session.gate != nil || c.allocOnly.Load() }
+
 // enter admits a call that uses buf. The caller then leaves the gate.
 func (c *Comm) enter(buf []byte) error {
-	if c.session.gate == nil && !c.allocOnly.Load() {
-		return nil
-	}
-	return c.enterChecked(buf)
-}
-
-func (c *Comm) enterChecked(buf []byte) error {
 	if err := c.checkMemory(buf); err != nil {
 		return err
 	}
