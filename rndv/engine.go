@@ -68,6 +68,7 @@ type Engine struct {
 	families  map[wire.Family]uint64 // the next ordinal in each
 	wildcards int                    // pending receives that any source may still match
 	messages  messagePool
+	regions   reqtable.Table[*Region]
 
 	aborted *link.AbortError
 

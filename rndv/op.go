@@ -41,6 +41,8 @@ const (
 	MatchOnly // takes a message out of matching, for Receive
 	flush     // proves that earlier sends have arrived
 	task      // stands for a collective that runs on a goroutine
+	fetch     // a Get
+	update    // a Put or an atomic
 )
 
 func (k Kind) sends() bool   { return k <= SendSync }
@@ -59,6 +61,7 @@ const (
 	claimed                // receive that awaits the commit, or send in peer.steps that will make it
 	committed              // send or receive whose bytes are moving
 	delegated              // task, which only its goroutine can end
+	accessing              // fetch or update
 )
 
 func (p phase) pending() bool { return p > done }
@@ -92,6 +95,7 @@ type op struct {
 
 	message *message // the offer that it matched, or what a MatchOnly took
 	transfer
+	access *access
 }
 
 func (e *Engine) newOp(kind Kind) (*op, error) {
@@ -213,6 +217,8 @@ func (o *op) unfinished(err error) Status {
 func (e *Engine) cancel(o *op, err error) {
 	switch o.phase {
 	case inactive, done, delegated:
+	case accessing:
+		e.cancelAccess(o, err)
 	case offered:
 		o.channel.peer.retract(o)
 		fallthrough

@@ -46,6 +46,7 @@ type peer struct {
 	stall     *time.Timer
 
 	spentRegions []link.Region // given up inside a sink, where they cannot be released
+	memory       *remoteMemory // nil until either end uses it
 
 	stats Stats
 	closeState
@@ -208,6 +209,10 @@ func (p *peer) failOps() {
 	e := p.engine
 	for o := range e.ops.All() {
 		if !o.phase.pending() || o.channel == nil || o.channel.peer != p {
+			continue
+		}
+		if o.phase == accessing {
+			p.failAccess(o)
 			continue
 		}
 		if o.region != nil {

@@ -133,6 +133,9 @@ func (e *Engine) cancelReceives(err error) int {
 
 // noteUndelivered keeps the failure of a send for the result of teardown.
 func (e *Engine) noteUndelivered(o *op) {
+	if o.Kind == update {
+		e.noteLostUpdate(o)
+	}
 	if lost, ok := errors.AsType[*PeerError](o.status.Err); ok && o.Kind.sends() {
 		if p := e.peers[o.context.members[o.Rank]]; p != nil && p.undelivered == nil {
 			p.undelivered = fmt.Errorf("a send with tag %d failed: %w", o.Tag, lost.Err)
@@ -232,7 +235,7 @@ func (e *Engine) tearDown() {
 	e.lock()
 	e.stopped, e.armed = true, true // armed, so that no caller looks for a successor
 	e.stopTimer()
-	errs := e.outcome()
+	errs := append(e.outcome(), e.closeRegions())
 	e.mu.Unlock()
 
 	e.cfg.Sleeper.Wake()

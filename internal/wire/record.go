@@ -32,6 +32,14 @@ const (
 	Flush                   // Word: flush. Asks for a Finish, which proves that all before it arrived.
 	Bind                    // Channel; body: Name. Gives a number to a communicator, from here on.
 	Revoke                  // Channel; Word: the first collective that fails; body: Fault
+
+	// Remote memory. Each of the first four gets an Answer, in order.
+	Get         // body: Ask
+	Put         // body: Ask, then the bytes
+	Add         // body: Ask
+	CompareSwap // body: Ask
+	Answer      // Word: Verdict; body: what a Get or an atomic that was served has read
+	Mend        // body: a note from the sender's link to the receiver's
 )
 
 // Channel is the sender's number for a communicator on one connection.
