@@ -116,6 +116,7 @@ linters:
             - github.com/ibex-rdma/ibex/qp/
             - github.com/ibex-rdma/ibex/link$
             - github.com/ibex-rdma/ibex/link/internal
+            - github.com/ibex-rdma/ibex/internal/memfd
             - github.com/ibex-rdma/ibex/link/linktest
             - github.com/ibex-rdma/ibex/reqtable
             - github.com/ibex-rdma/ibex/verbs

@@ -135,7 +135,11 @@ func (c *Comm) Create(ctx context.Context, group Group) (*Comm, error) {
 // Split is a collective that makes one communicator for each color, ranked by
 // key and then by rank in c. A caller whose color is [Undefined] gets nil.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
-	return c.split(ctx, color, key, nil)
+	var invalid error
+	if color < 0 && color != Undefined {
+		invalid = fmt.Errorf("color %d; a color is 0 or more, or Undefined", color)
+	}
+	return c.split(ctx, color, key, nil, invalid)
 }
 
 // SplitKind says what the members of a [Comm.SplitType] have in common.
@@ -147,30 +151,25 @@ const SplitShared SplitKind = 0
 // SplitType is Split by what the members share, with hints. A caller whose kind
 // is [Undefined] gets nil.
 func (c *Comm) SplitType(ctx context.Context, kind SplitKind, key int, info Info) (*Comm, error) {
-	if _, err := c.session.defaultHints().with(info); err != nil {
-		return nil, err
-	}
+	_, invalid := c.session.defaultHints().with(info)
+	color, err := mesh.HostNumber()
 	switch kind {
 	case SplitShared:
-		host, err := mesh.HostNumber()
-		if err != nil {
-			return nil, err
-		}
-		return c.split(ctx, host, key, info)
 	case Undefined:
-		return c.split(ctx, Undefined, key, info)
+		color = Undefined
+	default:
+		err = fmt.Errorf("split kind %d; use SplitShared or Undefined", kind)
 	}
-	return nil, fmt.Errorf("%w: split kind %d; use SplitShared or Undefined", ErrInvalid, kind)
+	return c.split(ctx, color, key, info, cmp.Or(invalid, err))
 }
 
-func (c *Comm) split(ctx context.Context, color, key int, info Info) (*Comm, error) {
+// split takes part even with invalid arguments, so that the others hear of them.
+func (c *Comm) split(ctx context.Context, color, key int, info Info, invalid error) (*Comm, error) {
 	type entry struct{ color, key int }
 	all := make([]entry, c.Size())
 	all[c.rank] = entry{color, key}
 	call := movement(collective.Split, all, all, nil, nil, 0)
-	if color < 0 && color != Undefined {
-		call.Invalid = fmt.Errorf("color %d; a color is 0 or more, or Undefined", color)
-	}
+	call.Invalid = invalid
 	err := c.runCollective(ctx, call)
 	if err != nil || color == Undefined {
 		return nil, err

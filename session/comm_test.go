@@ -39,16 +39,15 @@ func TestGroups(t *testing.T) {
 	assert.False(t, x.Equal(y))
 
 	for name, err := range map[string]error{
-		"unknown set":     errorOf(r.session.Group(ctx, "mpi://MOON")),
-		"out of range":    errorOf(x.Include(3)),
-		"twice":           errorOf(x.Exclude(1, 1)),
-		"translate":       errorOf(x.Translate([]int{-1}, y)),
-		"two sessions":    errorOf(x.Union(ranks[0].Group())),
-		"foreign group":   errorOf(r.session.NewComm(ctx, ranks[0].Group(), "", nil)),
-		"not a member":    errorOf(r.session.NewComm(ctx, must(all.Include(0))(t), "", nil)),
-		"outside parent":  errorOf(must(r.Create(ctx, x))(t).Create(ctx, y)),
-		"negative color":  errorOf(r.Split(ctx, -2, 0)),
-		"unknown of kind": errorOf(r.SplitType(ctx, 7, 0, nil)),
+		"unknown set":    errorOf(r.session.Group(ctx, "mpi://MOON")),
+		"out of range":   errorOf(x.Include(3)),
+		"twice":          errorOf(x.Exclude(1, 1)),
+		"translate":      errorOf(x.Translate([]int{-1}, y)),
+		"two sessions":   errorOf(x.Union(ranks[0].Group())),
+		"foreign group":  errorOf(r.session.NewComm(ctx, ranks[0].Group(), "", nil)),
+		"not a member":   errorOf(r.session.NewComm(ctx, must(all.Include(0))(t), "", nil)),
+		"outside parent": errorOf(must(r.Create(ctx, x))(t).Create(ctx, y)),
+		"negative color": errorOf(must(r.Dup(ctx))(t).Split(ctx, -2, 0)),
 	} {
 		assert.ErrorIs(t, err, session.ErrInvalid, name)
 	}
@@ -73,6 +72,14 @@ func TestSplitOrdersByKeyAndCommunicates(t *testing.T) {
 			assert.EqualValues(t, members[status.Source], in[0])
 			require.NoError(t, comm.Disconnect(ctx))
 		})
+	})
+}
+
+func TestBadSplitKindStrandsNobody(t *testing.T) {
+	together(t, newJob(t, "shm", 2).open(t), func(t *testing.T, r rank) {
+		err := errorOf(r.SplitType(testContext(t), session.SplitKind(7*r.Rank()), 0, nil))
+		require.ErrorIs(t, err, []error{session.ErrCommFailed, session.ErrInvalid}[r.Rank()])
+		assert.ErrorContains(t, err, "split kind 7")
 	})
 }
 

@@ -18,14 +18,16 @@ var (
 	ErrPeerClosed = link.ErrPeerClosed
 	// ErrClosed means that the session or the communicator was finalized or freed.
 	ErrClosed = rndv.ErrClosed
-	// ErrInvalid reports a bad argument or hint value. The call did nothing.
+	// ErrInvalid reports a bad argument or hint value. The call did nothing,
+	// except that a collective then fails on every member.
 	ErrInvalid = rndv.ErrInvalid
 	// ErrTruncated means that a message was longer than its receive's buffer,
 	// which holds its start. The sender and later messages are unaffected.
 	ErrTruncated = rndv.ErrTruncated
 	// ErrAssertion means that an operation broke a promise made by a hint.
 	ErrAssertion = rndv.ErrAssertion
-	// ErrCommFailed means that a member abandoned a collective.
+	// ErrCommFailed means that a member abandoned a collective, or that the
+	// members disagreed on one.
 	ErrCommFailed = rndv.ErrCommFailed
 	// ErrRetracted fails a receive whose message its sender cancelled, when the
 	// receive cannot wait for another: it was for a probed message, or a later

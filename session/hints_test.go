@@ -197,7 +197,8 @@ func TestBadHintChangesNothing(t *testing.T) {
 			assert.Equal(t, defaultHints, r.Info())
 			for _, way := range constructors {
 				if way.takesInfo {
-					require.ErrorIs(t, errorOf(way.make(ctx, r, info)), session.ErrInvalid, way.name)
+					parent := rank{must(r.Dup(ctx))(t), r.session} // a failed collective spends it
+					require.ErrorIs(t, errorOf(way.make(ctx, parent, info)), session.ErrInvalid, way.name)
 				}
 			}
 		}

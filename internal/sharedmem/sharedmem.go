@@ -15,6 +15,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/ibex-rdma/ibex/internal/memfd"
 )
 
 // New returns at least n > 0 zeroed bytes in whole pages, and the sealed memfd
@@ -30,16 +32,9 @@ func New(n int) ([]byte, *os.File, error) {
 	}
 	page := os.Getpagesize()
 	size := (n + page - 1) / page * page
-	fd, err := unix.MemfdCreate("ibex-alloc", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	file, err := memfd.Create("ibex-alloc", size)
 	if err != nil {
-		return nil, nil, os.NewSyscallError("memfd_create", err)
-	}
-	file := os.NewFile(uintptr(fd), "ibex-alloc")
-	if err := file.Truncate(int64(size)); err != nil {
-		return nil, nil, errors.Join(err, file.Close())
-	}
-	if _, err := unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL); err != nil {
-		return nil, nil, errors.Join(os.NewSyscallError("fcntl", err), file.Close())
+		return nil, nil, err
 	}
 
 	object := make([]byte, size+page)
@@ -51,7 +46,7 @@ func New(n int) ([]byte, *os.File, error) {
 		}
 	})
 	bytes := object[offset : offset+size : offset+size]
-	if err := mapOver(unsafe.Pointer(&bytes[0]), size, fd, unix.MAP_SHARED); err != nil {
+	if err := mapOver(unsafe.Pointer(&bytes[0]), size, int(file.Fd()), unix.MAP_SHARED); err != nil {
 		return nil, nil, errors.Join(err, file.Close())
 	}
 	return bytes, file, nil

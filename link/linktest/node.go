@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/ibex-rdma/ibex/internal/memfd"
 	"github.com/ibex-rdma/ibex/link"
-	"github.com/ibex-rdma/ibex/link/internal/memfd"
 )
 
 // patience bounds every wait. It is reached only by a link that is broken.

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ibex-rdma/ibex/internal/memfd"
 	"github.com/ibex-rdma/ibex/link"
-	"github.com/ibex-rdma/ibex/link/internal/memfd"
 	"github.com/ibex-rdma/ibex/link/internal/rawfd"
 )
 

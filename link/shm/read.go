@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ibex-rdma/ibex/internal/memfd"
 	"github.com/ibex-rdma/ibex/link"
-	"github.com/ibex-rdma/ibex/link/internal/memfd"
 )
 
 // sliceSize bounds what one Poll copies for a connection, and so how long it
