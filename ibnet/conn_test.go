@@ -88,7 +88,7 @@ func TestDeadlineChangesDuringACall(t *testing.T) {
 func TestTimeoutsLoseNoByte(t *testing.T) {
 	eachLink(t, func(t *testing.T, o Options) {
 		a, b := pair(t, o)
-		data := noise(scaled(8*window, window/8))
+		data := noise(scaled(8*window, window+window/8))
 		var calls sync.WaitGroup
 		for i, c := range []*Conn{a, b} {
 			calls.Go(func() { assert.NoError(t, hurry(uint64(i), data, c.Write, c.SetWriteDeadline)) })
@@ -170,7 +170,7 @@ func TestConcurrentWritesStayWhole(t *testing.T) {
 }
 
 func TestManyConnections(t *testing.T) {
-	counts := map[string]int{"shm": scaled(2000, 24), "rc": 200, "tcp": scaled(200, 8)}
+	counts := map[string]int{"shm": 2000, "rc": 200, "tcp": 200}
 	eachLink(t, func(t *testing.T, o Options) {
 		l, clients := listen(t, o), make([]*Conn, counts[o.Link])
 		var dialing, serving sync.WaitGroup

@@ -34,6 +34,9 @@ func TestMain(m *testing.M) {
 func eachLink(t *testing.T, f func(*testing.T, Options)) {
 	for _, name := range []string{"shm", "rc", "tcp"} {
 		t.Run(name, func(t *testing.T) {
+			if name != "rc" && rxetest.InVM() {
+				t.Skip("the run on the host covers this link, many times faster")
+			}
 			o := on(t, name)
 			forbidLeaks(t)
 			f(t, o)
