@@ -22,7 +22,7 @@ const (
 	gone     // destroyed
 )
 
-// conn is the [link.Conn] and [link.Mover].
+// conn is the [link.Conn], [link.Mover] and [link.Accessor].
 type conn struct {
 	link   *rcLink
 	hub    *hub
@@ -46,6 +46,7 @@ type conn struct {
 	listed    bool // in the link's refused
 	sendQueue
 	mover
+	lane lane
 
 	cause    error // the first failure
 	ended    bool  // by Shutdown or Cut
@@ -147,6 +148,7 @@ func (c *conn) serve() {
 	if c.phase == open {
 		c.sendNote()
 		c.pump()
+		c.lane.mend()
 	}
 	c.windDown()
 }
@@ -193,4 +195,4 @@ func isSymptom(err error) bool {
 	return errors.Is(err, verbs.StatusFlushed) || errors.Is(err, errLeftSRQ)
 }
 
-func (c *conn) failure() error { return fmt.Errorf("rc on %s: %w", c.traits.Path, c.cause) }
+func (c *conn) failure() error { return fmt.Errorf("on %s: %w", c.traits.Path, c.cause) }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ibex-rdma/ibex/link"
+	"github.com/ibex-rdma/ibex/qp/internal/adapter"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 
@@ -32,13 +33,18 @@ type greeting struct {
 	PSN     verbs.PSN
 	Credits uint8
 	Scratch verbs.RemoteAddr
+	// For remote memory. The lane starts from the same PSN.
+	Domain  domainID
+	LaneQPN verbs.QPN
 }
+
+func randomPSN() verbs.PSN { return verbs.PSN(rand.Uint32N(1 << 24)) }
 
 func (l *rcLink) Connect(ctx context.Context, h link.Handshake) (link.Conn, error) {
 	c, err := l.connect(ctx, h)
 	if err != nil {
 		l.ports.invalidate()
-		return nil, fmt.Errorf("rc: %w", err)
+		return nil, err
 	}
 	if l.Strangers {
 		return link.FramesOnly(c), nil
@@ -51,21 +57,22 @@ func (l *rcLink) connect(ctx context.Context, h link.Handshake) (*conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	var setbacks error
+	failed := setbacks{leader: h.Leader()}
 	for _, r := range routes {
 		c, err := l.attempt(ctx, h, r)
 		if err == nil {
-			if setbacks != nil {
-				l.Logger.Warn("the best RDMA path does not work", "using", r.String(), "error", setbacks)
+			if err := failed.err(); err != nil {
+				l.Logger.Warn("the best RDMA path does not work", "using", r.String(), "error", err)
 			}
 			return c, nil
 		}
-		setbacks = errors.Join(setbacks, fmt.Errorf("%s: %w", r, err))
+		l.Logger.Debug("an RDMA path does not work", "path", r.String(), "error", err)
+		failed.add(r, err)
 		if _, inStep := errors.AsType[setbackError](err); !inStep || ctx.Err() != nil {
 			break
 		}
 	}
-	return nil, setbacks
+	return nil, failed.err()
 }
 
 // routes swaps addresses with the peer and returns the routes to try.
@@ -122,7 +129,11 @@ func (l *rcLink) attempt(ctx context.Context, h link.Handshake, r route) (c *con
 
 func (c *conn) establish(ctx context.Context, h link.Handshake, r route) error {
 	err := c.createQP(r)
-	mine := greeting{QPN: c.qpn, PSN: verbs.PSN(rand.Uint32N(1 << 24)), Credits: uint8(c.hub.reserve), Scratch: c.hub.domain.probeTarget()}
+	mine := greeting{QPN: c.qpn, PSN: randomPSN(), Credits: uint8(c.hub.reserve), Scratch: c.hub.domain.probeTarget()}
+	if err == nil && !c.link.Strangers {
+		mine.Domain = c.hub.domain.id
+		mine.LaneQPN, err = c.openLane(r)
+	}
 	greetings, err := swap(ctx, h, []greeting{mine}, err)
 	if err != nil {
 		return err
@@ -131,33 +142,22 @@ func (c *conn) establish(ctx context.Context, h link.Handshake, r route) error {
 		return errMalformed
 	}
 	theirs := greetings[0]
-	c.link.locked(func() { c.credit.credits, c.credit.peerReserve = int(theirs.Credits), int(theirs.Credits) })
+	c.link.locked(func() {
+		c.credit.credits, c.credit.peerReserve = int(theirs.Credits), int(theirs.Credits)
+		c.lane.peer, c.lane.peerScratch = theirs.Domain, theirs.Scratch
+	})
 
 	// A packet that reaches a QP before it is ready is dropped, and costs a timeout.
 	if err := agree(ctx, h, c.activate(r, mine, theirs)); err != nil {
-		return unreachable(r, err)
+		return unreachable(err)
 	}
-	return unreachable(r, agree(ctx, h, c.probe(ctx, r, theirs.Scratch)))
-}
-
-// unreachable explains a setback in reaching the peer, and passes on anything else.
-func unreachable(r route, err error) error {
-	switch _, ok := errors.AsType[setbackError](err); {
-	case !ok:
-		return err
-	case r.local.Type == verbs.GIDTypeIB:
-		return fmt.Errorf("TCP reaches the peer but InfiniBand does not, with packets of %s bytes "+
-			"(check that both ports are in one fabric and partition): %w", r.mtu(), err)
-	default:
-		return fmt.Errorf("TCP reaches the peer but RoCE does not, with packets of %s bytes "+
-			"(check the routes, the MTU of every switch, and that UDP port 4791 is open): %w", r.mtu(), err)
-	}
+	return unreachable(agree(ctx, h, c.probe(ctx, r, theirs.Scratch)))
 }
 
 // createQP makes the queue pair, and posts the receives that the peer starts with.
 func (c *conn) createQP(r route) (err error) {
 	l, h, d := c.link, c.hub, c.hub.domain
-	if l.locked(func() { err = c.held.charge(l, h.sendDepth()*requestBytes) }); err != nil {
+	if l.locked(func() { err = c.held.charge(l, h.slots()*requestBytes) }); err != nil {
 		return err
 	}
 	qp, err := d.pd.CreateQP(h.cq, h.srq, verbs.QPCaps{
@@ -166,10 +166,7 @@ func (c *conn) createQP(r route) (err error) {
 	if err != nil {
 		return err
 	}
-	err = qp.ToInit(verbs.InitAttr{
-		Port: r.local.port.Number, PKeyIndex: pkeyIndex(r.local.pkeys, r.partition),
-		Access: l.remote(verbs.AccessRemoteRead | verbs.AccessRemoteWrite),
-	})
+	err = qp.ToInit(c.initAttr(r))
 
 	l.host.Lock()
 	defer l.host.Unlock()
@@ -195,6 +192,27 @@ func (c *conn) createQP(r route) (err error) {
 	return err
 }
 
+// openLane makes the second queue pair now, since a peer that has stopped could not help later.
+func (c *conn) openLane(r route) (verbs.QPN, error) {
+	c.lane.route = r
+	qp, err := c.lane.create()
+	c.link.locked(func() {
+		c.lane.setQP(qp)
+		c.lane.state = laneUp
+	})
+	if err != nil {
+		return 0, err
+	}
+	return qp.Number(), nil
+}
+
+func (c *conn) initAttr(r route) verbs.InitAttr {
+	return verbs.InitAttr{
+		Port: r.local.port.Number, PKeyIndex: pkeyIndex(r.local.pkeys, r.partition),
+		Access: c.link.remote(verbs.AccessRemoteRead | verbs.AccessRemoteWrite),
+	}
+}
+
 // pkeyIndex finds a partition in a port's table, as a full member if it can.
 func pkeyIndex(table []verbs.PKey, partition verbs.PKey) uint16 {
 	i := slices.IndexFunc(table, func(key verbs.PKey) bool { return key.Partition() == partition && key.FullMember() })
@@ -206,19 +224,25 @@ func pkeyIndex(table []verbs.PKey, partition verbs.PKey) uint16 {
 
 // activate runs without the lock, since resolving the peer's MAC can take a second.
 func (c *conn) activate(r route, mine, theirs greeting) error {
+	err := c.activateQP(c.qp, r, mine.PSN, theirs.QPN, theirs.PSN)
+	if c.activated = err == nil; c.activated && !c.link.Strangers {
+		err = c.activateQP(c.lane.qp, r, mine.PSN, theirs.LaneQPN, theirs.PSN)
+	}
+	return err
+}
+
+func (c *conn) activateQP(qp adapter.QP, r route, psn verbs.PSN, peer verbs.QPN, peerPSN verbs.PSN) error {
 	port := r.local.port
 	port.GRHRequired = port.GRHRequired || r.remote.GRHRequired
 	path := port.PathTo(r.local.gid, r.remote.LID, r.remote.GID)
 	path.SL, path.TrafficClass = uint8(c.link.ServiceLevel), uint8(c.link.TrafficClass)
-	err := c.qp.ToRTR(verbs.RTRAttr{Path: path, MTU: r.mtu(), DestQPN: theirs.QPN, RecvPSN: theirs.PSN, MaxDestRdAtomic: r.readDepth()})
+	err := qp.ToRTR(verbs.RTRAttr{Path: path, MTU: r.mtu(), DestQPN: peer, RecvPSN: peerPSN, MaxDestRdAtomic: r.readDepth()})
 	if err != nil {
 		return err
 	}
-	err = c.qp.ToRTS(verbs.RTSAttr{
-		SendPSN: mine.PSN, Timeout: c.hub.domain.timeout, RetryCount: retries, RNRRetry: retries, MaxRdAtomic: r.readDepth(),
+	return qp.ToRTS(verbs.RTSAttr{
+		SendPSN: psn, Timeout: c.hub.domain.timeout, RetryCount: retries, RNRRetry: retries, MaxRdAtomic: r.readDepth(),
 	})
-	c.activated = err == nil
-	return err
 }
 
 // probe sends one full-size packet to the peer, since a path can pass small

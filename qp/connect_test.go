@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -158,6 +159,16 @@ func TestConnectExplainsWhatIsWrong(t *testing.T) {
 		assert.Zero(t, systemOf(m).Resources())
 		assert.Zero(t, systemOf(n).Resources())
 	}
+}
+
+func TestBlockedRoCEIsExplainedOnce(t *testing.T) {
+	fabric := fake.NewFabric(t)
+	_, _, err := linktest.Dial(nodeOn(t, adapters{roce}.host(fabric), Config{}), nodeOn(t, adapters{roce.with(narrow)}.host(fabric), Config{}))
+	require.Error(t, err)
+	leader, follower, _ := strings.Cut(err.Error(), "\n")
+	assert.Equal(t, leader, follower)
+	assert.Equal(t, maxAttempts-1, strings.Count(leader, ", or "), leader)
+	assert.Less(t, len(leader), 400, leader)
 }
 
 func TestMemlockLimits(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 
 	"github.com/ibex-rdma/ibex/qp/internal/adapter"
@@ -11,52 +12,57 @@ import (
 	"github.com/ibex-rdma/ibex/verbs"
 )
 
-// domain is a device that the link has connections on.
+// domain is a device that the link has connections or exposed memory on.
 type domain struct {
 	link *rcLink
+	name string
+	id   domainID
 	attr verbs.DeviceAttr
 	tuning
 
 	device adapter.Device
-	pd     adapter.PD
+	pd     guardedPD
 	cache  *regcache.Cache
-	// scratch is the source and target of probes. Nothing reads it.
+	// scratch is the source and target of probes, and of the reads that confirm
+	// writes. Its bytes mean nothing.
 	scratch buffer
 	held    holdings
 
 	regions []*region // released, for reuse
+	bounces [][]byte  // free
 	hubs    int
+	exposed int
 	dead    bool // after a fatal event, new connections open the device again
 }
 
 func openDomain(l *rcLink, name string) (*domain, error) {
-	d := &domain{link: l}
-	if err := d.open(name); err != nil {
+	d := &domain{link: l, name: name, id: domainID(rand.Uint64())}
+	if err := d.open(); err != nil {
 		return nil, errors.Join(err, d.held.free())
 	}
 	return d, nil
 }
 
-func (d *domain) open(name string) (err error) {
+func (d *domain) open() (err error) {
 	l := d.link
-	if d.device, err = l.System.Open(name); err != nil {
+	if d.device, err = l.System.Open(d.name); err != nil {
 		return err
 	}
 	d.held.add(d.device.Close)
 	d.attr = d.device.Attr()
 	d.tuning = tuningFor(d.attr)
-	if d.pd, err = d.device.AllocPD(); err != nil {
+	if d.pd.PD, err = d.device.AllocPD(); err != nil {
 		return err
 	}
 	d.held.add(d.pd.Close)
-	scratch, err := d.held.buffers(d, 1, verbs.MTU4096.Bytes(), verbs.AccessLocalWrite|l.remote(verbs.AccessRemoteWrite))
+	scratch, err := d.held.buffers(d, 1, verbs.MTU4096.Bytes(), verbs.AccessLocalWrite|l.remote(verbs.AccessRemoteRead|verbs.AccessRemoteWrite))
 	if err != nil {
 		return err
 	}
 	d.scratch = scratch[0]
 
 	d.cache = regcache.New(regcache.Config{
-		PD: d.pd, Budget: l.System.Memlock(), Limit: l.RegistrationCache, Lock: l.host, Logger: l.Logger,
+		PD: &d.pd, Budget: l.System.Memlock(), Limit: l.RegistrationCache, Lock: l.host, Logger: l.Logger,
 	})
 	for _, m := range l.adopted {
 		d.cache.Adopt(m.Bytes)
@@ -72,7 +78,7 @@ func (d *domain) open(name string) (err error) {
 }
 
 func (d *domain) closeIfUnused() error {
-	if d.hubs > 0 {
+	if d.hubs > 0 || d.exposed > 0 {
 		return nil
 	}
 	l := d.link

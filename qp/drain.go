@@ -42,6 +42,7 @@ func (c *conn) flush() {
 		return
 	}
 	c.phase, c.transfers = flushing, fifo.Queue[transfer]{}
+	c.lane.stop()
 	if err := c.qp.ToError(); err != nil {
 		c.hub.fail(err)
 	}
@@ -89,9 +90,7 @@ func (c *conn) windDown() {
 		}
 	}
 	if c.phase == drained {
-		if err := c.destroy(); err != nil {
-			c.link.Logger.Warn("RDMA resources were not released", "path", c.traits.Path, "error", err)
-		}
+		c.link.warnOfLeak(c.traits.Path, c.destroy())
 	}
 	if c.phase == gone {
 		c.report()
@@ -116,6 +115,7 @@ func (c *conn) destroy() error {
 	if c.offSRQWait != nil {
 		c.offSRQWait.Stop()
 	}
+	c.lane.stop()
 	var err error
 	if c.qp != nil {
 		err = c.qp.Close()

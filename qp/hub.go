@@ -67,13 +67,16 @@ func (h *hub) measure() {
 	}
 	h.completions = min(h.completions, d.attr.MaxCQE)
 	h.sizes = h.within(d.link.System.Memlock().Free())
+	if d.link.Strangers {
+		h.accesses = 0
+	}
 
 	var seats int
 	if pool := h.lent + h.slack; h.shares() {
-		seats = min((h.completions-pool)/(h.sendDepth()+h.reserve), (d.attr.MaxSRQWR-pool)/h.reserve)
+		seats = min((h.completions-pool)/(h.slots()+h.reserve), (d.attr.MaxSRQWR-pool)/h.reserve)
 	} else {
 		h.sizes = h.private()
-		seats = h.completions / (h.sendDepth() + h.reserve + h.lent + h.slack)
+		seats = h.completions / (h.slots() + h.reserve + h.lent + h.slack)
 	}
 	h.seats = make([]*conn, max(1, min(seats, maxSeats)))
 }
@@ -131,8 +134,9 @@ func (h *hub) seat() *conn {
 	seat := slices.Index(h.seats, nil)
 	h.generation++
 	h.guests++
-	h.seats[seat] = &conn{link: h.domain.link, hub: h, id: ownerID(seat, h.generation)}
-	return h.seats[seat]
+	c := &conn{link: h.domain.link, hub: h, id: ownerID(seat, h.generation)}
+	h.seats[seat], c.lane.conn = c, c
+	return c
 }
 
 // unseat closes the hub after its last connection.
@@ -218,6 +222,8 @@ func (h *hub) complete(wc *verbs.Completion) {
 	case id.kind() == kindRecv:
 		h.latest = c
 		c.received(wc, c.inbox.take(id.number()))
+	case id.kind() == kindAccess:
+		c.lane.completed(wc)
 	default:
 		c.sent(wc)
 	}

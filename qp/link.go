@@ -2,7 +2,6 @@ package qp
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 
@@ -10,13 +9,13 @@ import (
 	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 )
 
-// rcLink is the [link.Link].
+// rcLink is the [link.Link] and [link.Exposer].
 type rcLink struct {
 	settings
 
 	host     link.Host
 	ports    portTable
-	watchers sync.WaitGroup // the domains' event readers
+	watchers sync.WaitGroup // the domains' event readers, and lanes being activated
 
 	domains []*domain
 	hubs    []*hub // of all domains
@@ -25,10 +24,12 @@ type rcLink struct {
 	due     fifo.Queue[*conn] // connections with work for the end of a Poll
 	refused []*conn           // connections whose Reserve has returned nil since the last Arm
 	polling bool
+
+	warnedOfExposure bool
 }
 
 // Open returns the rc link if the host has a usable port. It pins no memory
-// and keeps no device open until the first Connect.
+// and keeps no device open until the first Connect or Expose.
 func Open(host link.Host, config Config) (link.Link, error) {
 	s, err := config.settle()
 	if err == nil {
@@ -36,7 +37,7 @@ func Open(host link.Host, config Config) (link.Link, error) {
 		_, err = survey(&s)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("rc: %w", err)
+		return nil, err
 	}
 	return &rcLink{settings: s, host: host}, nil
 }
@@ -109,6 +110,10 @@ func (l *rcLink) Close() error {
 			err = errors.Join(err, c.destroy())
 		}
 	}
+	for _, d := range slices.Clone(l.domains) { // kept by an exposure that would not close
+		d.exposed = 0
+		err = errors.Join(err, d.closeIfUnused())
+	}
 	l.host.Unlock()
 	l.watchers.Wait()
 	return err
@@ -121,17 +126,24 @@ func (l *rcLink) locked(f func()) {
 	f()
 }
 
+// domainOn returns the named device's domain, which it opens if need be.
+func (l *rcLink) domainOn(device string) (*domain, error) {
+	if i := slices.IndexFunc(l.domains, func(d *domain) bool { return d.name == device && !d.dead }); i >= 0 {
+		return l.domains[i], nil
+	}
+	d, err := openDomain(l, device)
+	if err == nil {
+		l.domains = append(l.domains, d)
+	}
+	return d, err
+}
+
 // admit gives a new connection a seat in a hub on the named device.
 func (l *rcLink) admit(device string) (*conn, error) {
-	i := slices.IndexFunc(l.domains, func(d *domain) bool { return d.attr.Name == device && !d.dead })
-	if i < 0 {
-		d, err := openDomain(l, device)
-		if err != nil {
-			return nil, err
-		}
-		i, l.domains = len(l.domains), append(l.domains, d)
+	d, err := l.domainOn(device)
+	if err != nil {
+		return nil, err
 	}
-	d := l.domains[i]
 	for _, h := range l.hubs {
 		if h.domain == d && h.broken == nil && h.guests < len(h.seats) {
 			return h.seat(), nil
@@ -153,8 +165,21 @@ func (l *rcLink) charge(bytes int) error {
 	if budget.Take(bytes) == nil {
 		return nil
 	}
-	for _, d := range l.domains {
-		d.cache.Flush()
-	}
+	l.flushCaches()
 	return budget.Take(bytes)
+}
+
+// flushCaches reports whether it freed any locked memory.
+func (l *rcLink) flushCaches() (freed bool) {
+	for _, d := range l.domains {
+		freed = d.cache.Flush() || freed
+	}
+	return freed
+}
+
+// warnOfLeak logs a failure to release resources, where no caller could act on it.
+func (l *rcLink) warnOfLeak(path string, err error) {
+	if err != nil {
+		l.Logger.Warn("RDMA resources were not released", "path", path, "error", err)
+	}
 }

@@ -114,7 +114,7 @@ func TestKernelCountsComeBack(t *testing.T) {
 	} {
 		a, b := linktest.Connect(t, m, n)
 		move(t, a, b, make([]byte, 1<<16), make([]byte, 1<<16))
-		assert.Equal(t, before.QPs+2, counts().QPs)
+		assert.Equal(t, before.QPs+4, counts().QPs)
 		end(a, b)
 		assert.Equal(t, before, counts())
 	}

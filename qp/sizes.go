@@ -19,13 +19,14 @@ type sizes struct {
 	staging     int // send buffers, shared
 	frames      int // send queue slots of one connection, for frames
 	pieces      int // and for pieces of transfers
+	accesses    int // slots of its lane
 	completions int
 }
 
 // Adapters add one to a completion queue's size and round up to a power of two.
 var (
-	defaultSizes  = sizes{reserve: 4, lent: 56, slack: 8, staging: 40, frames: 46, pieces: 16, completions: 1<<12 - 1}
-	smallestSizes = sizes{reserve: minReserve, staging: 1, frames: 1, pieces: 1, completions: 1<<5 - 1}
+	defaultSizes  = sizes{reserve: 4, lent: 56, slack: 8, staging: 40, frames: 46, pieces: 16, accesses: 16, completions: 1<<12 - 1}
+	smallestSizes = sizes{reserve: minReserve, staging: 1, frames: 1, pieces: 1, accesses: 2, completions: 1<<5 - 1}
 )
 
 // closingSlots are the send queue slots kept for the goodbye and the drain marker.
@@ -39,6 +40,9 @@ const (
 
 func (s sizes) sendDepth() int { return s.frames + s.pieces + closingSlots }
 
+// slots counts the send queues of both of a connection's queue pairs.
+func (s sizes) slots() int { return s.sendDepth() + s.accesses }
+
 // hubBytes is the locked memory of a hub that has no connection yet.
 func (s sizes) hubBytes() int {
 	return (s.lent+s.slack+s.staging)*maxFrame + (s.completions+1)*completionBytes
@@ -47,7 +51,7 @@ func (s sizes) hubBytes() int {
 // firstBytes is the locked memory of a hub and its first connection, allowing
 // for slabs of buffers that begin or end within a page.
 func (s sizes) firstBytes() int {
-	return s.hubBytes() + s.reserve*maxFrame + s.sendDepth()*requestBytes + 4*os.Getpagesize()
+	return s.hubBytes() + s.reserve*maxFrame + s.slots()*requestBytes + 4*os.Getpagesize()
 }
 
 // within halves the queues until a hub leaves a third of the free locked

@@ -13,6 +13,7 @@ const (
 	kindWrite
 	kindProbe
 	kindMarker
+	kindAccess // on a lane
 )
 
 // workID is a wr_id: from the top, 4 bits of kind, 12 of the connection's seat,

@@ -98,9 +98,15 @@ type Adapter struct {
 	OpenError error
 	// NoLastWQE leaves out the event that follows a failure of a QP with an SRQ.
 	NoLastWQE bool
+	// ReusesKeys gives a registration the lowest remote key that is free, where
+	// hardware repeats one in 256.
+	ReusesKeys bool
+	// QPsEver, unless 0, is how many queue pairs it makes before it refuses.
+	QPsEver int
 
 	host     *Host
 	contexts []*device
+	qpsMade  int
 }
 
 // Port is an adapter's port. RoCE subnets are /24 for IPv4 and /64 for IPv6.

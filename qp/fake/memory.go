@@ -45,7 +45,7 @@ func (pd *protectionDomain) RegisterMemory(buf []byte, access verbs.Access) (ada
 		return nil, fmt.Errorf("pinning read-only memory: %w", syscall.EFAULT)
 	}
 	// The two keys differ, so that one used for the other is caught.
-	mr := &memoryRegion{pd: pd, buf: buf, access: access, region: verbs.RegionOf(buf, verbs.LKey(f.next()), verbs.RKey(f.next()))}
+	mr := &memoryRegion{pd: pd, buf: buf, access: access, region: verbs.RegionOf(buf, verbs.LKey(f.next()), pd.nextRKey())}
 	if err := mr.pin(host, memlock.Cost(buf)); err != nil {
 		return nil, err
 	}
@@ -53,6 +53,17 @@ func (pd *protectionDomain) RegisterMemory(buf []byte, access verbs.Access) (ada
 	pd.regions[uint32(mr.region.LKey)], pd.regions[uint32(mr.region.RKey)] = mr, mr
 	f.stats.Registrations++
 	return mr, nil
+}
+
+func (pd *protectionDomain) nextRKey() verbs.RKey {
+	if !pd.device.ReusesKeys {
+		return verbs.RKey(pd.device.fabric.next())
+	}
+	key := uint32(1 << 31)
+	for pd.regions[key] != nil {
+		key++
+	}
+	return verbs.RKey(key)
 }
 
 // writable has the kernel atomically OR zero into the word around b, which

@@ -48,6 +48,9 @@ func (pd *protectionDomain) CreateQP(cq adapter.CQ, srq adapter.SRQ, caps verbs.
 	if caps.MaxSendWR > d.MaxQPWR || caps.MaxRecvWR > d.MaxQPWR {
 		return nil, f.breach("a QP with %+v, where the device allows %d requests", caps, d.MaxQPWR)
 	}
+	if d.qpsMade++; d.QPsEver > 0 && d.qpsMade > d.QPsEver {
+		return nil, syscall.ENOMEM
+	}
 	for caps.MaxInline > d.MaxInline {
 		caps.MaxInline /= 2
 	}
