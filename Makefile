@@ -42,3 +42,8 @@ lint:
 	go vet $(PKGS)
 	go run $(GOLANGCI_LINT) run $(PKGS)
 	$(IN_GRPC) go run $(GOLANGCI_LINT) run ./...
+
+# Measures ibex beside Open MPI, UCX and MPICH; TABLES narrows it, as in TABLES=shm.
+.PHONY: compare
+compare:
+	bench/rivals/compare $(TABLES)
