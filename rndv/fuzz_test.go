@@ -83,8 +83,10 @@ func besiege(t *testing.T, first, second, signal []byte) (cut error) {
 		target.begin(Recv, large(), 2, 1), target.begin(Recv, large(), 2, 2),
 		target.begin(Recv, large(), 2, 3), target.begin(Probe, nil, 2, AnyTag), target.begin(Recv, large(), 2, AnyTag),
 	}
+	exposeToImpostor(t, target)
 	in := large()
 	send, recv := target.begin(Send, noise[:bulk], 1, 0), target.begin(Recv, in, 1, 0)
+	exposed = append(exposed, accessImpostor(t, target)...)
 	i.send(slices.Concat(
 		record(wire.Bind, 0, target.name.Append(nil)),
 		transferRecord(wire.Claim, committedSend, wire.Transfer{Request: 1, Length: bulk, KeyID: impostorTarget, Access: wire.RemoteAccess}),
@@ -139,6 +141,20 @@ var lawfulFrames = map[string][]byte{
 	"finish":      record(wire.Finish, committedSend, nil),
 	"flush":       record(wire.Flush, 7, nil),
 	"revoke":      record(wire.Revoke, 0, wire.Fault{Rank: 77}.Append(nil, 0)),
+
+	"get":               askRecord(wire.Get, wire.Ask{Region: openRegion, Offset: 8, Operand: 56}, nil),
+	"get past the end":  askRecord(wire.Get, wire.Ask{Region: openRegion, Offset: 9, Operand: 56}, nil),
+	"put":               askRecord(wire.Put, wire.Ask{Region: openRegion}, noise[:64]),
+	"put that wraps":    askRecord(wire.Put, wire.Ask{Region: openRegion, Offset: 1<<64 - 1}, noise[:2]),
+	"put to read-only":  askRecord(wire.Put, wire.Ask{Region: readOnlyRegion}, noise[:8]),
+	"put to no region":  askRecord(wire.Put, wire.Ask{Region: wire.RegionID{Handle: 1<<64 - 1}}, noise[:8]),
+	"add":               askRecord(wire.Add, wire.Ask{Region: openRegion, Offset: 56, Operand: 1}, nil),
+	"add past the end":  askRecord(wire.Add, wire.Ask{Region: openRegion, Offset: 64, Operand: 1}, nil),
+	"misaligned swap":   askRecord(wire.CompareSwap, wire.Ask{Region: openRegion, Offset: 3}, nil),
+	"swap of read-only": askRecord(wire.CompareSwap, wire.Ask{Region: readOnlyRegion, Operand: 1}, nil),
+	"answer":            record(wire.Answer, uint64(wire.Served), noise[:8]),
+	"refusal":           record(wire.Answer, uint64(wire.NoRegion), nil),
+	"mend":              record(wire.Mend, 0, noise[:10]),
 }
 
 var unlawfulFrames = map[string][]byte{
@@ -158,6 +174,15 @@ var unlawfulFrames = map[string][]byte{
 	"finish before claim":     record(wire.Finish, offeredSend, nil),
 	"claim of another's send": transferRecord(wire.Claim, honestSend, wire.Transfer{Length: bulk}),
 	"data for another's":      record(wire.Data, honestRecv, []byte("x")),
+
+	"half an ask":         record(wire.Put, 0, noise[:wire.AskSize-1]),
+	"get with data":       askRecord(wire.Get, wire.Ask{Region: openRegion}, noise[:1]),
+	"get beyond a frame":  askRecord(wire.Get, wire.Ask{Region: openRegion, Operand: 1 << 63}, nil),
+	"long answer":         record(wire.Answer, uint64(wire.Served), noise[:9]),
+	"unknown verdict":     record(wire.Answer, 99, nil),
+	"an answer too many":  bytes.Repeat(record(wire.Answer, uint64(wire.Served), noise[:8]), 3),
+	"oversized mend note": record(wire.Mend, 0, noise[:link.MaxNote+1]),
+	"flood of mend notes": bytes.Repeat(record(wire.Mend, 0, nil), link.MaxNotes+1),
 }
 
 func TestOnlyUnlawfulFramesEndTheConnection(t *testing.T) {
