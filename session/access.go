@@ -78,7 +78,7 @@ func compareSwap(rank int, key Key, offset int, expected, value int64, old *int6
 }
 
 func (c *Comm) access(ctx context.Context, a rndv.Access, blocks []Block) error {
-	if err := c.enterBlocks(blocks); err != nil {
+	if err := c.enterBlocks(a.Verb, blocks); err != nil {
 		return err
 	}
 	defer c.session.gate.Leave()
@@ -86,7 +86,7 @@ func (c *Comm) access(ctx context.Context, a rndv.Access, blocks []Block) error 
 }
 
 func (c *Comm) startAccess(a rndv.Access, blocks []Block) (Request, error) {
-	if err := c.enterBlocks(blocks); err != nil {
+	if err := c.enterBlocks(a.Verb, blocks); err != nil {
 		return Request{}, err
 	}
 	defer c.session.gate.Leave()
@@ -95,9 +95,9 @@ func (c *Comm) startAccess(a rndv.Access, blocks []Block) (Request, error) {
 }
 
 // enterBlocks is enter for a batch.
-func (c *Comm) enterBlocks(blocks []Block) error {
+func (c *Comm) enterBlocks(verb wire.Kind, blocks []Block) error {
 	for _, b := range blocks {
-		if err := c.checkMemory(b.Buf); err != nil {
+		if err := c.checkMemory(b.Buf, verb == wire.Get); err != nil {
 			return err
 		}
 	}

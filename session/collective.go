@@ -191,6 +191,7 @@ func (c *Comm) runCollective(ctx context.Context, call collective.Call) error {
 		return err
 	}
 	defer c.session.gate.Leave()
+	c.checkBuffers(&call)
 	return c.member().Run(ctx, &call)
 }
 
@@ -199,6 +200,7 @@ func (c *Comm) startCollective(ctx context.Context, call collective.Call) (Reque
 		return Request{}, err
 	}
 	defer c.session.gate.Leave()
+	c.checkBuffers(&call)
 	r, err := c.member().Start(ctx, &call)
 	return Request(r), err
 }

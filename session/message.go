@@ -1,10 +1,9 @@
 package session
 
 import (
-	"cmp"
 	"context"
-	"fmt"
 
+	"github.com/ibex-rdma/ibex/internal/memcheck"
 	"github.com/ibex-rdma/ibex/rndv"
 )
 
@@ -41,10 +40,10 @@ func (c *Comm) Recv(ctx context.Context, buf []byte, source, tag int) (status St
 // SendRecv sends and receives at once, so that it cannot deadlock against
 // another SendRecv. It returns the receive's status. The buffers must not overlap.
 func (c *Comm) SendRecv(ctx context.Context, out []byte, dest, sendTag int, in []byte, source, recvTag int) (Status, error) {
-	if err := c.checkMemory(out); err != nil {
+	if err := c.checkMemory(out, memcheck.Read); err != nil {
 		return EmptyStatus(), err
 	}
-	if err := c.enter(in); err != nil {
+	if err := c.enter(in, memcheck.Write); err != nil {
 		return EmptyStatus(), err
 	}
 	defer c.session.gate.Leave()
@@ -86,8 +85,8 @@ func spec(kind rndv.Kind, buf []byte, rank, tag int) rndv.Spec {
 }
 
 func (c *Comm) do(ctx context.Context, kind rndv.Kind, buf []byte, rank, tag int, status *Status) error {
-	if c.guarded() {
-		if err := c.enter(buf); err != nil {
+	if c.guarded(buf) {
+		if err := c.enter(buf, kind == rndv.Recv); err != nil {
 			*status = EmptyStatus()
 			return err
 		}
@@ -98,8 +97,8 @@ func (c *Comm) do(ctx context.Context, kind rndv.Kind, buf []byte, rank, tag int
 }
 
 func (c *Comm) start(kind rndv.Kind, buf []byte, rank, tag int) (Request, error) {
-	if c.guarded() {
-		if err := c.enter(buf); err != nil {
+	if c.guarded(buf) {
+		if err := c.enter(buf, kind == rndv.Recv); err != nil {
 			return Request{}, err
 		}
 	}
@@ -109,7 +108,7 @@ func (c *Comm) start(kind rndv.Kind, buf []byte, rank, tag int) (Request, error)
 }
 
 func (c *Comm) persist(s rndv.Spec) (Request, error) {
-	if err := c.enter(s.Buf); err != nil {
+	if err := c.enter(s.Buf, s.Kind == rndv.Recv); err != nil {
 		return Request{}, err
 	}
 	defer c.session.gate.Leave()
@@ -118,22 +117,14 @@ func (c *Comm) persist(s rndv.Spec) (Request, error) {
 }
 
 // guarded reports whether enter has anything to do.
-func (c *Comm) guarded() bool { return c.session.gate != nil || c.allocOnly.Load() }
+func (c *Comm) guarded(buf []byte) bool {
+	return c.session.gate != nil || c.allocOnly.Load() || !memcheck.Known(buf)
+}
 
 // enter admits a call that uses buf. The caller then leaves the gate.
-func (c *Comm) enter(buf []byte) error {
-	if err := c.checkMemory(buf); err != nil {
+func (c *Comm) enter(buf []byte, use memcheck.Use) error {
+	if err := c.checkMemory(buf, use); err != nil {
 		return err
 	}
 	return c.session.gate.Enter()
-}
-
-var errNotAllocated = fmt.Errorf(`%w: %s leaves out "system", but the buffer is not from Session.Alloc`,
-	ErrAssertion, HintMemoryAllocKinds)
-
-func (c *Comm) checkMemory(buf []byte) error {
-	if c.allocOnly.Load() && len(buf) > 0 && !c.session.memory.contain(buf) {
-		return cmp.Or(c.context.Usable(), errNotAllocated)
-	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/ibex-rdma/ibex/internal/memcheck"
 	"github.com/ibex-rdma/ibex/rndv"
 )
 
@@ -34,7 +35,7 @@ func (c *Comm) TryMatchProbe(source, tag int) (m Message, status Status, found b
 }
 
 func (c *Comm) probe(ctx context.Context, kind rndv.Kind, source, tag int, wait bool) (Message, Status, bool, error) {
-	if err := c.enter(nil); err != nil {
+	if err := c.enter(nil, memcheck.Read); err != nil {
 		return Message{}, EmptyStatus(), false, err
 	}
 	defer c.session.gate.Leave()
@@ -75,7 +76,7 @@ func (m Message) enter(buf []byte) error {
 	if m.comm == nil {
 		return errNoMessage
 	}
-	return m.comm.enter(buf)
+	return m.comm.enter(buf, memcheck.Write)
 }
 
 var errNoMessage = fmt.Errorf("%w: the zero Message holds nothing; take one with MatchProbe", ErrInvalid)

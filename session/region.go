@@ -38,6 +38,9 @@ type Region struct{ region *rndv.Region }
 // Teardown closes the session's regions after its own pending operations, and
 // does not wait for peers' accesses: those fail with [ErrPeerClosed].
 func (s *Session) Expose(buf []byte, access Access) (*Region, error) {
+	if err := checkBuffer(buf, access&(AccessWrite|AccessAtomic) != 0); err != nil {
+		return nil, err
+	}
 	r, err := s.engine.Expose(buf, access)
 	if err != nil {
 		return nil, err

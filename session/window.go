@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/ibex-rdma/ibex/internal/collective"
+	"github.com/ibex-rdma/ibex/internal/memcheck"
 )
 
 // Window is a region on each member of a communicator, which all of them reach
@@ -46,7 +47,7 @@ func (c *Comm) newWindow(ctx context.Context, w *Window, failure error, info Inf
 	if w.comm, err = c.Dup(context.WithoutCancel(ctx)); err != nil {
 		return nil, errors.Join(err, w.close(s))
 	}
-	if failure = cmp.Or(failure, w.comm.SetInfo(info), w.comm.checkMemory(w.buf)); failure == nil {
+	if failure = cmp.Or(failure, w.comm.SetInfo(info), w.comm.checkMemory(w.buf, memcheck.Write)); failure == nil {
 		w.region, failure = s.Expose(w.buf, AccessRead|AccessWrite|AccessAtomic)
 	}
 	if failure == nil {
