@@ -33,6 +33,7 @@ type revocation struct {
 	failsFrom uint64      // that collective and all later ones fail
 	failure   error       // with this
 	abandoned error       // set if this member gave one up; fails the whole context
+	told      int         // members, from rank 0, that are known to need no telling
 }
 
 // BeginCollective starts the context's next collective. End must follow.

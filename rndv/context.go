@@ -70,12 +70,17 @@ func (e *Engine) OpenContext(family wire.Family, members []PeerID, hints Hints) 
 	if slices.ContainsFunc(members, e.hasLeft) {
 		return nil, errGuestLeft
 	}
+	if e.opened == maxContexts {
+		return nil, ErrTooManyComms
+	}
+	e.opened++
 	c := e.contextNamed(wire.Name{Family: family, Ordinal: e.families[family]})
 	e.families[family]++
 	c.members, c.rank, c.hints = members, slices.Index(members, e.cfg.Self), hints
 	c.byRank = make([]*channel, len(members))
 	c.holdGuests()
 	for p, ch := range c.channels {
+		delete(p.early, c)
 		if ch.rank = slices.Index(members, p.id); ch.rank >= 0 {
 			c.byRank[ch.rank] = ch
 			continue
@@ -154,8 +159,11 @@ func (c *Context) openChannel(rank int) *channel {
 func (c *Context) newChannel(p *peer, rank int) *channel {
 	ch := &channel{context: c, peer: p, rank: rank}
 	p.entangled++
-	if c.members == nil && !c.retired && p.id.Guest() {
-		p.strays = append(p.strays, c)
+	if c.members == nil && !c.retired {
+		if p.early == nil {
+			p.early = map[*Context]struct{}{}
+		}
+		p.early[c] = struct{}{}
 	}
 	c.channels[p] = ch
 	if rank >= 0 {
@@ -232,11 +240,11 @@ func (c *Context) settle() {
 		return
 	}
 	c.releaseGuests()
-	if c.fault != nil { // it stays, to tell members that connect later
-		return
+	if c.fault != nil {
+		c.keepRevoked()
+	} else {
+		c.drop()
 	}
-	delete(e.contexts, c.name)
-	c.unbind()
 }
 
 // bind gives the channel a number, unless it has one. Notes leave ahead of messages, so the peer

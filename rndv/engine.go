@@ -65,6 +65,8 @@ type Engine struct {
 	flushes   uint64           // how often held was emptied; a burst ends with each
 
 	contexts  map[wire.Name]*Context
+	opened    int                    // contexts that count toward maxContexts
+	revoked   map[*Context]struct{}  // settled, and kept for members that are not connected
 	families  map[wire.Family]uint64 // the next ordinal in each
 	wildcards int                    // pending receives that any source may still match
 	messages  messagePool
@@ -83,6 +85,7 @@ func New(cfg Config) *Engine {
 		peers:    map[PeerID]*peer{},
 		departed: map[string]Stats{},
 		contexts: map[wire.Name]*Context{},
+		revoked:  map[*Context]struct{}{},
 		families: map[wire.Family]uint64{},
 	}
 	e.nudge = make(chan struct{}, 1)

@@ -29,7 +29,6 @@ const maxGuestFailures = 8
 type guestState struct {
 	memberships int
 	families    map[wire.Family]struct{} // of the contexts that it has been in
-	strays      []*Context               // that may outlast it: never opened here, or revoked
 	leaving     bool                     // its last context has gone
 	reported    bool                     // it was gone by then, so the program has seen that or did not care
 	linger      *time.Timer
@@ -77,9 +76,6 @@ func (c *Context) releaseGuests() {
 	}
 	c.holdsGuests = false
 	c.eachGuest(func(p *peer) {
-		if c.fault != nil {
-			p.strays = append(p.strays, c)
-		}
 		if p.memberships--; p.memberships == 0 {
 			p.leaving, p.reported = true, p.gone != nil
 			p.markBusy()
@@ -112,8 +108,8 @@ func (p *peer) advanceLeave() {
 	for family := range p.families {
 		delete(e.families, family)
 	}
-	for _, c := range p.strays {
-		if delete(c.channels, p); len(c.channels) == 0 && !c.holdsGuests && e.contexts[c.name] == c {
+	for c := range p.early {
+		if delete(c.channels, p); len(c.channels) == 0 {
 			delete(e.contexts, c.name)
 		}
 	}

@@ -100,6 +100,9 @@ func (p *peer) onBind(id wire.Channel, body []byte) error {
 	if int(id) > len(p.inbound) {
 		return fmt.Errorf("channel %d is bound out of turn", id)
 	}
+	if id >= maxChannels || len(p.early) == maxChannels {
+		return errTooManyChannels
+	}
 	c := p.engine.contextNamed(name)
 	ch := c.channels[p]
 	if ch == nil {

@@ -64,10 +64,16 @@ func (p *peer) stopWriting() {
 
 // note queues a record that must fit the smallest frame.
 func (p *peer) note(h wire.Header, body []byte) {
-	if !p.mute {
-		p.notes = h.Append(p.notes, body)
-		p.markBusy()
+	if p.mute {
+		return
 	}
+	if len(p.notes)-p.notesSent < maxNotes {
+		p.notes = h.Append(p.notes, body)
+	} else {
+		p.violation = errNotesUnread
+		p.writable, p.mute = false, true
+	}
+	p.markBusy()
 }
 
 // refund returns the credit of an eager message that is no longer stored.
@@ -245,6 +251,7 @@ func (p *peer) packNotes() bool {
 		_, size := wire.Peek(p.notes[p.notesSent:])
 		record := p.room(size)
 		if record == nil {
+			p.trimNotes()
 			return false
 		}
 		p.notesSent += copy(record, p.notes[p.notesSent:])

@@ -34,7 +34,8 @@ type peer struct {
 	entangled int // channels that were not disconnected
 
 	outbound
-	inbound []*channel // by the peer's channel number
+	inbound []*channel            // by the peer's channel number
+	early   map[*Context]struct{} // that it has used, and that are not yet opened here
 
 	offersIn  map[reqtable.Handle]*message // neither committed, retracted nor refused
 	matched   list[op]                     // receives that wait for their turn to claim
@@ -95,6 +96,7 @@ func (e *Engine) Attach(id PeerID, c link.Connection, err error) {
 	e.locked(func() {
 		p := e.peer(id)
 		p.dialed, p.answered = true, true
+		defer e.dropTold()
 		if err != nil {
 			p.lose(err)
 			return

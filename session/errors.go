@@ -40,6 +40,8 @@ var (
 	ErrConcurrent = rndv.ErrConcurrent
 	// ErrTooManyRequests refuses a request past the limit of 16,777,216 in a session.
 	ErrTooManyRequests = rndv.ErrTooManyRequests
+	// ErrTooManyComms refuses a communicator past the limit of 65,536 in a session.
+	ErrTooManyComms = rndv.ErrTooManyComms
 )
 
 // PeerError reports that an operation needed a peer that has died, closed its
