@@ -16,7 +16,7 @@ import (
 // request with any other session.
 type Session struct {
 	options config.Options
-	job     *mesh.Job
+	job     job
 	door    *mesh.Door
 	engine  *rndv.Engine
 	gate    *rndv.Gate // nil unless the program promised one call at a time
@@ -31,14 +31,35 @@ func Init(ctx context.Context, options Options) (*Session, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	s, err := open(config.Options(options))
+	s, err := open(config.Options(options), joinJob)
 	if err != nil {
 		return nil, fmt.Errorf("ibex: Init: %w", err)
 	}
 	return s, nil
 }
 
-func open(asked config.Options) (*Session, error) {
+// job is what a session knows of the processes that it was started with.
+type job interface {
+	Rank() int
+	Size() int
+	Formed(context.Context) error
+	Hosts() []int
+}
+
+// joiner finds the job, and starts an engine in it. A simulation brings its own.
+type joiner func(config.Options, rndv.Config) (job, stack.Stack, error)
+
+func joinJob(options config.Options, cfg rndv.Config) (job, stack.Stack, error) {
+	j, err := mesh.Join(options)
+	if err != nil {
+		return nil, stack.Stack{}, err
+	}
+	cfg.Self = rndv.PeerID(j.Rank())
+	running, err := stack.Open(options, cfg, j)
+	return j, running, err
+}
+
+func open(asked config.Options, join joiner) (*Session, error) {
 	options, err := config.Resolve(asked)
 	if err != nil {
 		return nil, err
@@ -49,11 +70,8 @@ func open(asked config.Options) (*Session, error) {
 	if asked.ThreadLevel != config.ThreadDefault && max(asked.ThreadLevel, options.ThreadLevel) < ThreadMultiple {
 		s.gate = new(rndv.Gate)
 	}
-	if s.job, err = mesh.Join(options); err != nil {
-		return nil, err
-	}
-	running, err := stack.Open(options, rndv.Config{Self: s.self(), Gate: s.gate, Released: s.memory.close}, s.job)
-	s.engine, s.door = running.Engine, running.Door
+	j, running, err := join(options, rndv.Config{Gate: s.gate, Released: s.memory.close})
+	s.job, s.engine, s.door = j, running.Engine, running.Door
 	return s, err
 }
 

@@ -36,8 +36,8 @@ func Open(o config.Options, cfg rndv.Config, job *mesh.Job) (_ Stack, err error)
 	if err != nil {
 		return Stack{}, errors.Join(err, cfg.Sleeper.Close())
 	}
-	n := &network{engine: engine, rank: cfg.Self, self: loop.Open(host), door: mesh.NewDoor(host, offered, o.Liveness, o.Logger)}
-	engine.Start(append(working, n.self), func() rndv.Network {
+	n := &meshNetwork{door: mesh.NewDoor(host, offered, o.Liveness, o.Logger)}
+	Start(engine, cfg.Self, working, func() rndv.Network {
 		if job != nil {
 			n.port = job.Open(o.Name, host, offered, func(rank int, c link.Connection, err error) {
 				engine.Attach(rndv.PeerID(rank), c, err)
@@ -46,6 +46,15 @@ func Open(o config.Options, cfg rndv.Config, job *mesh.Job) (_ Stack, err error)
 		return n
 	})
 	return Stack{engine, n.door}, nil
+}
+
+// Start is [rndv.Engine.Start] with the link to oneself added.
+func Start(engine *rndv.Engine, rank rndv.PeerID, links []link.Link, open func() rndv.Network) {
+	n := &network{engine: engine, rank: rank, self: loop.Open(engine.Host())}
+	engine.Start(append(links, n.self), func() rndv.Network {
+		n.others = open()
+		return n
+	})
 }
 
 // openLinks returns the links that opened, and all that are allowed.
@@ -101,28 +110,39 @@ func (l absentLink) Name() string { return l.name }
 
 func (l absentLink) Connect(context.Context, link.Handshake) (link.Conn, error) { return nil, l.err }
 
-// network connects an engine to the other ranks through mesh, and to itself.
+// meshNetwork reaches other processes.
+type meshNetwork struct {
+	port *mesh.Port // nil without a job
+	door *mesh.Door
+}
+
+func (n *meshNetwork) Connect(id rndv.PeerID) { n.port.Connect(int(id)) }
+
+func (n *meshNetwork) Close(cause error) {
+	if n.port != nil {
+		n.port.Close(cause)
+	}
+	n.door.Close(cause)
+}
+
+// network connects an engine to the others, and to itself.
 type network struct {
 	engine    *rndv.Engine
 	rank      rndv.PeerID
-	port      *mesh.Port // nil without a job
-	door      *mesh.Door
+	others    rndv.Network
 	self      *loop.Link
 	attaching sync.WaitGroup
 }
 
 func (n *network) Connect(id rndv.PeerID) {
 	if id != n.rank {
-		n.port.Connect(int(id))
+		n.others.Connect(id)
 		return
 	}
 	n.attaching.Go(func() { n.engine.Attach(id, n.self.Connection(), nil) })
 }
 
 func (n *network) Close(cause error) {
-	if n.port != nil {
-		n.port.Close(cause)
-	}
-	n.door.Close(cause)
+	n.others.Close(cause)
 	n.attaching.Wait()
 }
