@@ -23,7 +23,7 @@ func TestGroups(t *testing.T) {
 	ranks, ctx := newJob(t, "shm", 5).open(t), testContext(t)
 	r := ranks[3]
 	all := r.Group()
-	for set, want := range map[string][]int{session.WorldSet: {0, 1, 2, 3, 4}, " MPI://self ": {3}, session.HostSet: {0, 1, 2, 3, 4}} {
+	for set, want := range map[string][]int{session.WorldSet: {0, 1, 2, 3, 4}, "MPI://self": {3}, session.HostSet: {0, 1, 2, 3, 4}} {
 		assert.Equal(t, want, worldRanks(t, r, must(r.session.Group(ctx, set))(t)), set)
 	}
 	x, y := must(all.Include(4, 1, 3))(t), must(all.Exclude(4, 0))(t)

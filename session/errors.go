@@ -50,6 +50,6 @@ var (
 // Err, the cause.
 type PeerError = rndv.PeerError
 
-// AbortError, inside a [PeerError], reports a call of [Session.Abort]. Its
+// AbortError reports, inside a [PeerError], a call of [Session.Abort]. Its
 // fields are Rank, the caller's world rank, and Text.
 type AbortError = link.AbortError
