@@ -3,11 +3,8 @@ package rndv
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
-	"runtime/pprof"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -17,6 +14,7 @@ import (
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/link/loop"
 	"github.com/ibex-rdma/ibex/link/sim"
+	"github.com/ibex-rdma/ibex/link/sim/simtest"
 )
 
 // Simulated times, far apart from each other and from the network's delays.
@@ -24,25 +22,13 @@ const (
 	grace    = 5 * time.Second
 	linger   = 40 * time.Second
 	settling = 3 * time.Second // ends whatever is under way, short of grace
-	eternity = 10 * time.Minute
+	eternity = simtest.Eternity
 )
 
 // plain is a link with every feature and no delay.
 var plain = sim.Config{MaxFrame: 1024, Solo: 1, Queue: 16, Mover: true, SourceKeys: true, TargetKeys: true}
 
-// simulate runs f on a fake clock. A hang or a crash can only end the process,
-// so the goroutines that it prints carry the test's name, and with it the seed.
-func simulate(t *testing.T, f func(*testing.T)) {
-	t.Setenv("GODEBUG", "tracebacklabels=1")
-	debug.SetTraceback("all")
-	pprof.Do(context.Background(), pprof.Labels("test", t.Name()), func(context.Context) {
-		synctest.Test(t, func(t *testing.T) {
-			watchdog := time.AfterFunc(eternity, func() { panic(t.Name() + " hangs") })
-			t.Cleanup(func() { watchdog.Stop() })
-			f(t)
-		})
-	})
-}
+var simulate = simtest.Run
 
 // cluster is real engines on a simulated network.
 type cluster struct {

@@ -3,10 +3,7 @@ package rndv
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/rand/v2"
-	"os"
-	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,23 +15,14 @@ import (
 
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/link/sim"
+	"github.com/ibex-rdma/ibex/link/sim/simtest"
 	"github.com/ibex-rdma/ibex/soft-roce/rxetest"
 )
 
 // TestSimulation runs random programs against the model. IBEX_TEST_SEEDS sets
-// how many, and IBEX_TEST_SEED picks one. Goroutines are scheduled anew in each
-// run, so repeat a seed with -count.
+// how many, and IBEX_TEST_SEED picks one.
 func TestSimulation(t *testing.T) {
-	first, count := uint64(0), seedCount(t)
-	if seed, ok := setting(t, "IBEX_TEST_SEED"); ok {
-		first, count = seed, 1
-	}
-	for seed := first; seed < first+count; seed++ {
-		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			simulate(t, func(t *testing.T) { newScenario(t, seed).run() })
-		})
-		require.True(t, passed, "repeat it with IBEX_TEST_SEED=%d", seed)
-	}
+	simtest.EachSeed(t, seedCount(t), func(t *testing.T, seed uint64) { newScenario(t, seed).run() })
 }
 
 // TestSpinningWaiters runs such programs on the real clock, where waiters poll
@@ -61,23 +49,10 @@ func TestSpinningWaiters(t *testing.T) {
 }
 
 func seedCount(t *testing.T) uint64 {
-	if count, ok := setting(t, "IBEX_TEST_SEEDS"); ok {
-		return count
-	}
 	if rxetest.InVM() {
-		return 4
+		return simtest.SeedCount(t, 4)
 	}
-	return 240
-}
-
-func setting(t *testing.T, name string) (uint64, bool) {
-	text := os.Getenv(name)
-	if text == "" {
-		return 0, false
-	}
-	n, err := strconv.ParseUint(text, 10, 64)
-	require.NoError(t, err, name)
-	return n, true
+	return simtest.SeedCount(t, 240)
 }
 
 // plot is what happens to a scenario's programs.
