@@ -3,6 +3,8 @@ package rndv
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 )
 
 // tagQueue holds, for one pattern of source and tag, the receives that wait for
@@ -80,6 +82,10 @@ func (s *scope) sweep() {
 		}
 	}
 	s.sweepAt = max(minSweep, 2*len(s.byTag))
+	// A map never shrinks, and every later sweep would walk all the room that a backlog left.
+	if len(s.spare) > 8*s.sweepAt {
+		s.byTag, s.spare = maps.Collect(maps.All(s.byTag)), slices.Clone(s.spare[:s.sweepAt])
+	}
 }
 
 // queueOf returns the queue in which the receive o waits.
