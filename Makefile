@@ -1,9 +1,11 @@
 # make test   installs what is missing, then runs every test on the host and on rxe
 # make lint   runs go vet and golangci-lint
+# make soak   runs two rxe hosts under faults for ten minutes, or as in: make soak SOAK=1h
 #
-# PKGS narrows either to some packages: make test-rxe PKGS=./qp/...
+# PKGS narrows the first two to some packages: make test-rxe PKGS=./qp/...
 
 PKGS ?= ./...
+SOAK ?= 10m
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 # test/grpc is a module of its own, which ./... does not reach. A narrowed run leaves it out.
@@ -12,7 +14,7 @@ IN_GRPC := $(if $(filter ./...,$(PKGS)),cd test/grpc &&,@:)
 # A test that lacks a prerequisite fails instead of skipping.
 export IBEX_TEST_STRICT := 1
 
-.PHONY: test test-host test-rxe builds deps lint
+.PHONY: test test-host test-rxe soak builds deps lint
 .NOTPARALLEL:
 
 test: builds test-host test-rxe
@@ -26,6 +28,11 @@ test-host: deps
 test-rxe: deps
 	.ci/test-on-rxe $(PKGS)
 	$(IN_GRPC) env -u TMPDIR IBEX_TEST_RXE=required go test -count=1 -race -exec 'go -C ../.. run ./cmd/softroce run --' ./... </dev/null
+
+# Each wait in the soak has its own time limit.
+soak: export IBEX_TEST_SOAK = $(SOAK)
+soak: deps
+	go test -count=1 -v -timeout=0 ./test/soak
 
 # The other supported builds. Unlike go build, go vet compiles the tests too.
 builds: deps
