@@ -26,6 +26,9 @@ import (
 const (
 	// maxClaims bounds the buffers that are registered for one peer at a time.
 	maxClaims = 32
+	// maxSmallClaims is for messages that fit a frame, and so register nothing.
+	// A backlog of them would otherwise take a round trip for every maxClaims.
+	maxSmallClaims = 4096
 	// framesPerPump keeps a long stream from holding the lock or starving other peers.
 	framesPerPump = 4
 	// maxMove makes a long read or write show progress to the grace and linger timers.
@@ -59,10 +62,12 @@ func (o *op) releaseRegion() {
 	}
 }
 
+func (p *peer) fitsFrame(o *op) bool { return o.length <= p.traits.MaxFrame-wire.HeaderSize }
+
 // prepare readies o's buffer for the link, and describes it for the peer.
 func (p *peer) prepare(o *op, role link.Role) wire.Transfer {
 	t := wire.Transfer{Request: uint64(o.handle), Length: o.length}
-	if p.mover == nil || o.length <= p.traits.MaxFrame-wire.HeaderSize {
+	if p.mover == nil || p.fitsFrame(o) {
 		return t
 	}
 	if o.region = p.mover.Prepare(o.Buf[:o.length], role); o.region == nil {
@@ -288,8 +293,11 @@ func (p *peer) takeSteps() {
 }
 
 func (p *peer) claimMatched() {
-	for p.claims < maxClaims && !p.matched.empty() {
-		o := p.matched.pop()
+	for o := p.matched.front(); o != nil; o = p.matched.front() {
+		if p.claims >= maxSmallClaims || p.claims >= maxClaims && !p.fitsFrame(o) {
+			return
+		}
+		o.node.unlink()
 		o.phase = claimed
 		p.claims++
 		p.noteTransfer(wire.Claim, uint64(o.message.send), p.prepare(o, link.Target))
