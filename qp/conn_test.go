@@ -1,6 +1,7 @@
 package qp
 
 import (
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -189,4 +190,30 @@ func TestCostOfTheDataPath(t *testing.T) {
 		target.Release()
 	}))
 	assert.Equal(t, 11, b.moved)
+}
+
+// TestRefusedRegistrationKeepsNoBudget has another library pin what is left,
+// which the budget cannot see.
+func TestRefusedRegistrationKeepsNoBudget(t *testing.T) {
+	const limit = 8 << 20
+	lab := newLab(t, roce, Config{})
+	system := lab.Host(lab.RoCE()).LimitMemlock(limit)
+	centre := nodeOn(t, system, Config{})
+	linktest.Connect(t, centre, lab.node())
+
+	device, err := system.Open("mlx5_0")
+	require.NoError(t, err)
+	defer device.Close()
+	pd, err := device.AllocPD()
+	require.NoError(t, err)
+	defer pd.Close()
+	// This leaves room for a queue pair, but not for its receive buffers.
+	mr, err := pd.RegisterMemory(make([]byte, limit-system.Pinned()-defaultSizes.reserve*maxFrame), 0)
+	require.NoError(t, err)
+	defer mr.Close()
+
+	free := system.Memlock().Free()
+	_, _, err = linktest.Dial(centre, lab.node())
+	require.ErrorIs(t, err, syscall.ENOMEM)
+	assert.Equal(t, free, system.Memlock().Free())
 }

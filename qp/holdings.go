@@ -49,13 +49,15 @@ func (h *holdings) buffers(d *domain, count, size int, access verbs.Access) ([]b
 		return nil, nil
 	}
 	slab := make([]byte, count*size)
-	if err := h.charge(d.link, memlock.Cost(slab)); err != nil {
+	var charged holdings // apart from h, which may long outlive a failure here
+	if err := charged.charge(d.link, memlock.Cost(slab)); err != nil {
 		return nil, err
 	}
 	mr, err := d.pd.RegisterMemory(slab, access)
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(err, charged.free())
 	}
+	h.add(charged.free)
 	h.add(mr.Close)
 	region, buffers := mr.Region(), make([]buffer, 0, count)
 	for bytes := range slices.Chunk(slab, size) {
