@@ -37,8 +37,9 @@ func (c *conn) addProbe(to verbs.RemoteAddr) *verbs.SendWR {
 
 // discard ends a connection that was never handed out. A stranger may have taken
 // receives by now, which only a drain gets back; other peers have taken none.
+// On a broken hub a drain would never end.
 func (c *conn) discard() error {
-	if !c.link.Strangers || !c.activated {
+	if !c.link.Strangers || !c.activated || c.hub.broken != nil {
 		return c.destroy()
 	}
 	c.phase = open

@@ -1,6 +1,9 @@
 package qp
 
 import (
+	"context"
+	"io"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -70,4 +73,46 @@ func TestStrangersProveThePathToo(t *testing.T) {
 	require.ErrorContains(t, err, "TCP reaches the peer but RoCE does not")
 	require.NoError(t, server.Await(func() bool { return server.Link.(*rcLink).hubs[0].guests == 1 }))
 	stream(t, b, a, 100, maxFrame)
+}
+
+// interrupted is a handshake that runs a function in place of one of its swaps.
+type interrupted struct {
+	link.Handshake
+	swapsLeft int
+	instead   func() error
+}
+
+func (h *interrupted) Swap(ctx context.Context, mine link.Endpoint) (link.Endpoint, error) {
+	if h.swapsLeft--; h.swapsLeft < 0 {
+		return link.Endpoint{}, h.instead()
+	}
+	return h.Handshake.Swap(ctx, mine)
+}
+
+func TestDeviceFailureInAStrangersHandshakeLeavesNothing(t *testing.T) {
+	lab := newLab(t, roce, Config{Strangers: true})
+	server, client := lab.node(), lab.node()
+	leader, follower := linktest.Handshakes()
+	defer leader.Close()
+	defer follower.Close()
+	var dialling sync.WaitGroup
+	defer dialling.Wait()
+	defer leader.Done()
+	dialling.Go(func() { _, _ = client.Link.Connect(t.Context(), follower) })
+
+	// The ports and the greetings have been swapped, and the queue pair is active.
+	_, err := server.Link.Connect(t.Context(), &interrupted{leader, 2, func() error {
+		h := server.Link.(*rcLink).hubs[0]
+		systemOf(server).Crash()
+		linktest.Spin(t, func() (givenUp bool) {
+			server.Do(func() { givenUp = h.broken != nil && !h.abandoning })
+			return givenUp
+		}, server)
+		return io.EOF
+	}})
+	require.ErrorIs(t, err, io.EOF)
+	for range 10 {
+		server.Poll()
+	}
+	assert.Zero(t, systemOf(server).Resources())
 }
