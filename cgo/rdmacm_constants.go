@@ -1,0 +1,24 @@
+package cgo
+
+// Events of the connection manager.
+const (
+	RDMA_CM_EVENT_ADDR_RESOLVED    = 0
+	RDMA_CM_EVENT_ADDR_ERROR       = 1
+	RDMA_CM_EVENT_ROUTE_RESOLVED   = 2
+	RDMA_CM_EVENT_ROUTE_ERROR      = 3
+	RDMA_CM_EVENT_CONNECT_REQUEST  = 4
+	RDMA_CM_EVENT_CONNECT_RESPONSE = 5
+	RDMA_CM_EVENT_CONNECT_ERROR    = 6
+	RDMA_CM_EVENT_UNREACHABLE      = 7
+	RDMA_CM_EVENT_REJECTED         = 8
+	RDMA_CM_EVENT_ESTABLISHED      = 9
+	RDMA_CM_EVENT_DISCONNECTED     = 10
+	RDMA_CM_EVENT_DEVICE_REMOVAL   = 11
+)
+
+// The port space of reliable connections, and their options.
+const (
+	RDMA_PS_TCP        = 0x0106
+	RDMA_OPTION_ID     = 0
+	RDMA_OPTION_ID_TOS = 0
+)
