@@ -16,12 +16,12 @@ type bootFiles struct {
 	initramfs *os.File
 }
 
-// Fetch checks that QEMU is installed and puts the kernel that opts name in the
-// cache, as a first run would. The cache is the folder in SOFTROCE_CACHE, or
-// else "softroce" in the user's cache folder.
-func Fetch(ctx context.Context, opts Options) error {
-	_, err := fetch(ctx, opts)
-	return err
+// Fetch checks that QEMU is installed, puts the kernel that opts name in the
+// cache as a first run would, and returns the folder that holds it. The cache is
+// the folder in SOFTROCE_CACHE, or else "softroce" in the user's cache folder.
+func Fetch(ctx context.Context, opts Options) (string, error) {
+	files, err := fetch(ctx, opts)
+	return string(files.kernel), err
 }
 
 func fetch(ctx context.Context, opts Options) (files bootFiles, err error) {

@@ -104,7 +104,7 @@ func Up(ctx context.Context, netdev string) (device Device, err error) {
 		if err == nil {
 			return device, nil
 		}
-		if !errors.Is(err, errPortDown) || time.Now().After(deadline) || ctx.Err() != nil {
+		if !errors.Is(err, errPortDown) || !isUp(netdev) || time.Now().After(deadline) || ctx.Err() != nil {
 			return device, fmt.Errorf("%s on %s does not work: %w", device.Name, netdev, err)
 		}
 	}
@@ -185,6 +185,11 @@ func devicesOn(netdev string) ([]Device, error) {
 func hasInterface(name string) bool {
 	_, err := net.InterfaceByName(name)
 	return err == nil
+}
+
+func isUp(name string) bool {
+	card, err := net.InterfaceByName(name)
+	return err == nil && card.Flags&net.FlagUp != 0
 }
 
 func privateLink() netlink.Link {

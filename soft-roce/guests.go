@@ -107,6 +107,7 @@ func guestSpecs(p *plan) ([]*guest.Spec, error) {
 		specs[host] = &guest.Spec{
 			Host: host, Hosts: p.guests, MTU: p.MTU[host], Shares: p.Shares,
 			Path: p.path, Args: p.args, Env: p.environ(guest.Device, env...), Dir: p.Dir, User: user,
+			Memlock: p.Memlock, Net: p.Net,
 		}
 	}
 	return specs, nil

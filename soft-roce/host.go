@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"os"
 	"os/exec"
 	"sync/atomic"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/ibex-rdma/ibex/soft-roce/internal/tool"
 )
@@ -26,11 +23,7 @@ type hostProcess struct {
 }
 
 func (j *Job) startOnHost(ctx context.Context, p *plan, device string) error {
-	h := &hostProcess{cmd: exec.CommandContext(ctx, p.path)}
-	if file, ok := p.Stdin.(*os.File); ok {
-		_, err := unix.IoctlGetTermios(int(file.Fd()), unix.TCGETS)
-		h.onTerminal = err == nil
-	}
+	h := &hostProcess{cmd: exec.CommandContext(ctx, p.path), onTerminal: asTerminal(p.Stdin) != nil}
 	h.cmd.Args, h.cmd.Dir, h.cmd.Env = p.args, p.Dir, p.environ(device)
 	h.cmd.Stdin, h.cmd.Stdout, h.cmd.Stderr = p.Stdin, p.Stdout, p.Stderr
 	h.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: !h.onTerminal}

@@ -29,6 +29,7 @@ type machine struct {
 	spec    *guest.Spec
 	stdin   io.Reader
 	output  output
+	tty     *terminal // nil if the command gets pipes
 	port    net.Conn
 	conn    *guest.Conn
 	console tail   // the guest's console and QEMU's own messages; read only after stop
@@ -48,6 +49,9 @@ func bootMachine(ctx context.Context, p *plan, files bootFiles, spec *guest.Spec
 	}
 	if spec.Host == 0 && p.Stdin != nil {
 		m.stdin = p.Stdin
+	}
+	if tty := asTerminal(m.stdin); p.Terminal && tty != nil {
+		m.tty, spec.Window = tty, new(tty.size())
 	}
 
 	qemu := exec.CommandContext(ctx, files.qemu, qemuArgs(p, files.kernel.Image(), spec.Host)...)
@@ -86,6 +90,11 @@ func (m *machine) awaitReady() error {
 }
 
 func (m *machine) start() error {
+	if m.tty != nil { // only now, so that Ctrl-C can end the boot
+		if err := m.tty.makeRaw(); err != nil {
+			return fmt.Errorf("put the terminal in raw mode: %w", err)
+		}
+	}
 	if err := m.send(guest.Message{Kind: guest.Start, Time: time.Now()}); err != nil {
 		return err
 	}
@@ -144,11 +153,18 @@ func (m *machine) failure(what string) error {
 }
 
 func (m *machine) signal(sig syscall.Signal) {
-	_ = m.conn.Send(guest.Message{Kind: guest.Signal, Signal: sig}) // wait reports a lost guest
+	message := guest.Message{Kind: guest.Signal, Signal: sig}
+	if sig == syscall.SIGWINCH && m.tty != nil {
+		message = guest.Message{Kind: guest.Resize, Window: m.tty.size()}
+	}
+	_ = m.conn.Send(message) // wait reports a lost guest
 }
 
 func (m *machine) wait() (err error) {
 	defer m.stop()
+	if m.tty != nil {
+		defer m.tty.restore()
+	}
 	defer func() {
 		if flushErr := m.output.flush(); err == nil {
 			err = flushErr

@@ -60,6 +60,10 @@ type Options struct {
 	Stdin io.Reader
 	// Stdout and Stderr get whole lines when Hosts is set.
 	Stdout, Stderr io.Writer
+	// Terminal gives the command in a VM a terminal, if Stdin is one. Stdin is
+	// then in raw mode while the job runs, and all output goes to Stdout.
+	// Job.Signal(SIGWINCH) passes on a change of its size.
+	Terminal bool
 	// Log is told of slow steps at level Info, and of choices at level Debug.
 	Log *slog.Logger
 
@@ -67,10 +71,16 @@ type Options struct {
 	Shares []string
 	// Memory is each guest's memory in bytes. The host pays only for what is used.
 	Memory int64
+	// Memlock, if set, is the most bytes that a process in a guest may lock or
+	// register. It binds root too.
+	Memlock int64
+	// Net lets a guest connect to whatever the host can, and to the host's
+	// loopback under the name "gateway".
+	Net bool
 	// CPUs is each guest's processor count: by default its share of the host's, from 2 to 8.
 	CPUs int
 	// Kernel is a Debian kernel package, or an image ROOT/boot/vmlinuz-VERSION
-	// with its modules under ROOT. By default Debian's current one is downloaded.
+	// with its modules under ROOT. By default the distribution's is downloaded.
 	Kernel string
 	Accel  Accel
 
@@ -133,9 +143,12 @@ func (p *plan) settleMode() error {
 	if p.guests == 1 && len(p.Loss)+len(p.Delay) > 0 {
 		return errors.New("loss and delay act on the wire between hosts: ask for two hosts or more")
 	}
-	if p.Hosts > 0 || p.Kernel != "" || len(p.MTU) > 0 {
+	if p.Terminal && p.Hosts > 0 {
+		return errors.New("hosts cannot share a terminal: ask for one or the other")
+	}
+	if p.Hosts > 0 || p.Kernel != "" || len(p.MTU) > 0 || p.Memlock != 0 {
 		if p.Mode == ModeHost {
-			return errors.New("hosts, a kernel or an MTU can be chosen only for a VM: use mode auto or vm")
+			return errors.New("hosts, a kernel, an MTU or a memlock limit can be chosen only for a VM: use mode auto or vm")
 		}
 		p.Mode = ModeVM
 	}
@@ -148,6 +161,8 @@ func (p *plan) checkMachine() error {
 		return fmt.Errorf("unknown accelerator %q: use auto, kvm or tcg", p.Accel)
 	case p.Memory < minMemory:
 		return fmt.Errorf("%d bytes of memory cannot boot a guest: give %d MiB or more", p.Memory, minMemory>>20)
+	case p.Memlock < 0:
+		return fmt.Errorf("a memlock limit of %d bytes: give a size, or zero for no limit", p.Memlock)
 	case p.CPUs < 1:
 		return fmt.Errorf("%d CPUs: give one or more", p.CPUs)
 	}

@@ -78,6 +78,11 @@ func qemuArgs(p *plan, image string, host int) []string {
 			"-netdev", fmt.Sprintf("socket,id=wire,fd=%d", cableFD),
 			"-device", "virtio-net-pci,netdev=wire,romfile=,mac="+guest.MAC(host).String())
 	}
+	if p.Net {
+		args = append(args,
+			"-netdev", fmt.Sprintf("user,id=outside,ipv6=off,net=%s,host=%s,dns=%s", guest.OutsideNet, guest.Gateway, guest.NameServer),
+			"-device", "virtio-net-pci,netdev=outside,romfile=,mac="+guest.OutsideMAC.String())
+	}
 	return args
 }
 

@@ -29,7 +29,7 @@ func main() {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(runCommand(), fetchCommand(), upCommand(), downCommand(), statusCommand())
+	root.AddCommand(runCommand(), shellCommand(), fetchCommand(), upCommand(), downCommand(), statusCommand())
 	if err := root.Execute(); err != nil {
 		// A command that failed has said why itself.
 		if exit, ok := errors.AsType[*softroce.ExitError](err); !ok || exit.OutOfMemory {

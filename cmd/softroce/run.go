@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,23 +48,33 @@ failed, 126 if the command cannot be executed and 127 if it was not found.`,
   softroce run --hosts 2 --mtu 9000,1500 --loss 1% -- ./my-job`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd.Context(), args) },
 	}
+	f.addMachineFlags(cmd)
 	flags := cmd.Flags()
-	flags.SetInterspersed(false)
-	flags.SortFlags = false
-	flags.Var(scalar(&f.opts.Mode, parseWord), "mode", "where to run: `auto|host|vm` (default auto)")
-	flags.DurationVar(&f.timeout, "timeout", 0, "kill the command after this long, boot included")
-	flags.StringArrayVar(&f.opts.Shares, "share", nil, "another `folder` that the VM may write; may be repeated")
-	flags.Var(scalar(&f.opts.Memory, parseMemory), "memory", "each VM's memory, as a `size` such as 512M or 8G (default 4G)")
-	flags.Var(scalar(&f.opts.CPUs, parseCount), "cpus", "each VM's processor `count` (default its share of the host's, 2 to 8)")
-	addKernelFlag(cmd, &f.opts)
-	flags.Var(scalar(&f.opts.Accel, parseWord), "accel", "what runs the VM: `auto|kvm|tcg` (default auto)")
 	flags.Var(scalar(&f.opts.Hosts, parseCount), "hosts", "run on `N` VMs joined by a private wire, a rank on each")
 	flags.Var(list(&f.opts.MTU, parseCount), "mtu", "MTU in `bytes`, one for all hosts or one for each (default 9000)")
 	flags.Var(list(&f.opts.Loss, parseLoss), "loss", "`percentage` of frames lost, such as 1%, one for all hosts or one for each")
 	flags.Var(list(&f.opts.Delay, time.ParseDuration), "delay", "one-way `delay`, such as 2ms, one for all hosts or one for each")
 	flags.Var(list(&f.cuts, parseCut), "cut", "cut a host's link, as `HOST@FROM[-UNTIL]` after the command starts: 1@5s-8s")
 	flags.BoolVar(&f.opts.KeepGoing, "keep-going", false, "do not stop the other hosts ten seconds after one has failed")
-	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say where the command runs, and why")
+	return cmd
+}
+
+func shellCommand() *cobra.Command {
+	f := runFlags{opts: softroce.Options{Terminal: true}}
+	cmd := &cobra.Command{
+		Use:   "shell [flags] [-- COMMAND [ARG...]]",
+		Short: "Open a shell, or another interactive program, with an rxe device",
+		Long:  "Like run, but the command gets a terminal, and is $SHELL unless one is given.",
+		Example: `  softroce shell
+  softroce shell -- gdb ./my-program`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				args = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh")}
+			}
+			return f.run(cmd.Context(), args)
+		},
+	}
+	f.addMachineFlags(cmd)
 	return cmd
 }
 
@@ -72,16 +83,44 @@ func fetchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "fetch",
 		Short: "Put the VM's kernel in the cache, so that later runs need no network",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return softroce.Fetch(cmd.Context(), opts) },
+		Long: `Put the VM's kernel and its modules in the cache, with their checksums, and print
+their folder. This needs no root. SOFTROCE_CACHE moves the cache.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			// Ending by way of the context removes a half-done download.
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
+			defer stop()
+			folder, err := softroce.Fetch(ctx, opts)
+			if err != nil {
+				return cmp.Or(context.Cause(ctx), err)
+			}
+			fmt.Println(folder)
+			return nil
+		},
 	}
 	addKernelFlag(cmd, &opts)
 	return cmd
 }
 
+func (f *runFlags) addMachineFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	flags.SortFlags = false
+	flags.Var(scalar(&f.opts.Mode, parseWord), "mode", "where to run: `auto|host|vm` (default auto)")
+	flags.DurationVar(&f.timeout, "timeout", 0, "kill the command after this long, boot included")
+	flags.StringArrayVar(&f.opts.Shares, "share", nil, "another `folder` that the VM may write; may be repeated")
+	flags.Var(scalar(&f.opts.Memory, parseMemory), "memory", "each VM's memory, as a `size` such as 512M or 8G (default 4G)")
+	flags.Var(scalar(&f.opts.Memlock, parseMemlock), "memlock", "limit locked memory, even for root, to a `size` such as 64K (default unlimited)")
+	flags.BoolVar(&f.opts.Net, "net", false, "let the VM reach the host's network, and the host's loopback as \"gateway\"")
+	flags.Var(scalar(&f.opts.CPUs, parseCount), "cpus", "each VM's processor `count` (default its share of the host's, 2 to 8)")
+	addKernelFlag(cmd, &f.opts)
+	flags.Var(scalar(&f.opts.Accel, parseWord), "accel", "what runs the VM: `auto|kvm|tcg` (default auto)")
+	flags.BoolVarP(&f.verbose, "verbose", "v", false, "say where the command runs, and why")
+}
+
 func addKernelFlag(cmd *cobra.Command, opts *softroce.Options) {
 	cmd.Flags().StringVar(&opts.Kernel, "kernel", "",
-		"a kernel `file`: a .deb, or boot/vmlinuz-VERSION (default Debian's current)")
+		"a kernel `file`: a .deb, or boot/vmlinuz-VERSION (default the distribution's)")
 }
 
 func (f *runFlags) run(ctx context.Context, command []string) error {
@@ -109,10 +148,22 @@ func (f *runFlags) run(ctx context.Context, command []string) error {
 		return err
 	}
 	running(job)
+	if f.opts.Terminal {
+		go forwardResizes(job)
+	}
 	for _, c := range f.cuts {
 		c.schedule(job)
 	}
 	return job.Wait()
+}
+
+func forwardResizes(job *softroce.Job) {
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	for { // at once too, for a change during the boot
+		job.Signal(syscall.SIGWINCH)
+		<-resized
+	}
 }
 
 // forwardSignals makes a signal interrupt the start-up, until running is called

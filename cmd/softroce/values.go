@@ -49,18 +49,30 @@ func parseCount(text string) (int, error) {
 	return n, nil
 }
 
-var memorySyntax = regexp.MustCompile(`^([0-9.]+) *(?:([MGT])(?:I?B)?)?$`)
+var memorySyntax = regexp.MustCompile(`^([0-9.]+) *(?:([KMGT])(?:I?B)?)?$`)
 
 // parseMemory reads a size in binary units. A bare number is MiB, as for QEMU.
 func parseMemory(text string) (int64, error) {
 	if match := memorySyntax.FindStringSubmatch(strings.ToUpper(text)); match != nil {
 		n, err := strconv.ParseFloat(match[1], 64)
-		size := n * map[string]float64{"": 1 << 20, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}[match[2]]
+		size := n * map[string]float64{"": 1 << 20, "K": 1 << 10, "M": 1 << 20, "G": 1 << 30, "T": 1 << 40}[match[2]]
 		if err == nil && size >= 1 && size < math.MaxInt64 {
 			return int64(size), nil
 		}
 	}
 	return 0, errors.New("give a size such as 512M or 8G")
+}
+
+// parseMemlock insists on a unit, since ulimit counts in KiB and Docker in bytes.
+func parseMemlock(text string) (int64, error) {
+	if strings.EqualFold(text, "unlimited") || text == "-1" {
+		return 0, nil
+	}
+	size, err := parseMemory(text)
+	if err != nil || !strings.ContainsAny(strings.ToUpper(text), "KMGT") {
+		return 0, errors.New("give a size above zero with its unit, such as 64K or 8M, or unlimited")
+	}
+	return size, nil
 }
 
 // parseLoss insists on the percent sign, since 0.5 could mean either of two things.

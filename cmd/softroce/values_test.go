@@ -23,6 +23,9 @@ func TestValuesAsPeopleTypeThem(t *testing.T) {
 	checkParser(t, parseMemory,
 		map[string]int64{"512": 512 << 20, "512m": 512 << 20, " 8G ": 8 << 30, "8 GiB": 8 << 30, "1.5gb": 3 << 29},
 		"", "0", "-1G", "8X", "1.2.3G", "99999999999T")
+	checkParser(t, parseMemlock,
+		map[string]int64{"64k": 64 << 10, "8 MiB": 8 << 20, "Unlimited": 0, "-1": 0},
+		"", "0", "0K", "64", "lots")
 	checkParser(t, parseLoss,
 		map[string]float64{"0": 0, "1%": 0.01, "0.5 %": 0.005, "100%": 1},
 		"", "1", "0.5", "-1%", "101%", "NaN%")

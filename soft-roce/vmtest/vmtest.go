@@ -42,7 +42,7 @@ func Require(t testing.TB) {
 	if rxetest.InVM() || testing.Short() {
 		t.Skip("this test boots VMs, which is done only on the host and without -short")
 	}
-	if err := softroce.Fetch(t.Context(), softroce.Options{}); err != nil {
+	if _, err := softroce.Fetch(t.Context(), softroce.Options{}); err != nil {
 		rxetest.Missing(t, fmt.Sprintf("a VM (%v)", err))
 	}
 }

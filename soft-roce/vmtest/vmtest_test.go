@@ -1,3 +1,7 @@
+//go:build !race
+
+// A boot costs seconds, so this test runs in one pass only.
+
 package vmtest_test
 
 import (

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"syscall"
@@ -14,33 +15,33 @@ import (
 // runCommand runs the command to its end. Its streams are served by goroutines
 // that drop errors from conn: those mean that the host is gone, and the VM with it.
 func runCommand(conn *Conn, spec *Spec) error {
-	if err := raiseLimits(); err != nil {
-		return err
+	if err := setLimits(spec.Memlock); err != nil {
+		return fmt.Errorf("set the resource limits: %w", err)
 	}
-	stdinR, stdinW, err0 := userPipe(spec.User)
-	stdoutR, stdoutW, err1 := userPipe(spec.User)
-	stderrR, stderrW, err2 := userPipe(spec.User)
-	if err := errors.Join(err0, err1, err2); err != nil {
-		return err
+	s, err := newStreams(spec)
+	if err != nil {
+		return fmt.Errorf("make the command's streams: %w", err)
 	}
+	onTerminal := s.terminal != nil
 	pid, err := syscall.ForkExec(spec.Path, spec.Args, &syscall.ProcAttr{
 		Dir:   spec.Dir,
 		Env:   spec.Env,
-		Files: []uintptr{stdinR.Fd(), stdoutW.Fd(), stderrW.Fd()},
-		Sys:   &syscall.SysProcAttr{Setpgid: true, Credential: &spec.User},
+		Files: []uintptr{s.theirs[0].Fd(), s.theirs[1].Fd(), s.theirs[2].Fd()},
+		Sys:   &syscall.SysProcAttr{Setsid: onTerminal, Setctty: onTerminal, Setpgid: !onTerminal, Credential: &spec.User},
 	})
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return conn.Send(Message{Kind: Started, Errno: errno})
 	}
-	err = errors.Join(err, stdinR.Close(), stdoutW.Close(), stderrW.Close(), conn.Send(Message{Kind: Started}))
-	if err != nil {
+	s.closeTheirs()
+	if err := errors.Join(err, conn.Send(Message{Kind: Started})); err != nil {
 		return err
 	}
 
-	go obey(conn, pid, stdinW)
+	go obey(conn, pid, s)
 	var output sync.WaitGroup
-	output.Go(func() { relay(conn, Stdout, stdoutR) })
-	output.Go(func() { relay(conn, Stderr, stderrR) })
+	for kind, stream := range s.outputs {
+		output.Go(func() { relay(conn, kind, stream) })
+	}
 	status, err := reapUntil(pid)
 	if err != nil {
 		return err
@@ -53,34 +54,32 @@ func runCommand(conn *Conn, spec *Spec) error {
 	return conn.Send(Message{Kind: Exited, Status: status, OutOfMemory: killedForMemory})
 }
 
-func raiseLimits() error {
+// setLimits sets the limits that a command inherits if this goroutine starts it.
+func setLimits(memlock int64) error {
 	const files = 1 << 20
-	err := errors.Join(
-		syscall.Setrlimit(unix.RLIMIT_MEMLOCK, &syscall.Rlimit{Cur: unix.RLIM_INFINITY, Max: unix.RLIM_INFINITY}),
+	locked := uint64(unix.RLIM_INFINITY)
+	if memlock != 0 {
+		locked = uint64(memlock)
+		// With this capability root would ignore the limit. Capabilities belong to a thread.
+		runtime.LockOSThread()
+		if err := unix.Prctl(unix.PR_CAPBSET_DROP, unix.CAP_IPC_LOCK, 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	return errors.Join(
+		syscall.Setrlimit(unix.RLIMIT_MEMLOCK, &syscall.Rlimit{Cur: locked, Max: locked}),
 		syscall.Setrlimit(unix.RLIMIT_NOFILE, &syscall.Rlimit{Cur: files / 16, Max: files}),
 	)
-	if err != nil {
-		return fmt.Errorf("raise the resource limits: %w", err)
-	}
-	return nil
 }
 
-// userPipe makes a pipe that its user can open again as /dev/stdout and the like.
-func userPipe(user syscall.Credential) (r, w *os.File, err error) {
-	if r, w, err = os.Pipe(); err != nil {
-		return nil, nil, err
-	}
-	return r, w, r.Chown(int(user.Uid), int(user.Gid))
-}
-
-// obey passes the host's input and signals to the command.
-func obey(conn *Conn, pid int, stdin *os.File) {
+// obey passes the host's input, signals and window size to the command.
+func obey(conn *Conn, pid int, s *streams) {
 	chunks := make(chan []byte, 1) // one is asked for at a time, so a send never blocks
 	go func() {
-		defer stdin.Close()
+		defer s.endInput()
 		for conn.Send(Message{Kind: WantStdin}) == nil {
 			chunk := <-chunks
-			if _, err := stdin.Write(chunk); err != nil || len(chunk) == 0 {
+			if _, err := s.input.Write(chunk); err != nil || len(chunk) == 0 {
 				return
 			}
 		}
@@ -94,6 +93,8 @@ func obey(conn *Conn, pid int, stdin *os.File) {
 			chunks <- m.Data
 		case m.Kind == Signal:
 			_ = syscall.Kill(-pid, m.Signal) // it may have just exited
+		case m.Kind == Resize:
+			_ = s.resize(&m.Window) // the old size will do
 		}
 	}
 }

@@ -5,16 +5,25 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 )
 
-const interfaceName = "eth0"
+const (
+	interfaceName = "eth0"
+	outsideName   = "net0"
+)
 
 // setUpNetwork brings up loopback and eth0, and puts the rxe device on eth0.
 func setUpNetwork(spec *Spec) error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err != nil {
 		return fmt.Errorf("bring up lo: %w", err)
+	}
+	if spec.Net { // first, since in a lone guest the kernel has named this card eth0
+		if err := setUpOutside(); err != nil {
+			return fmt.Errorf("set up %s: %w", outsideName, err)
+		}
 	}
 	if err := setUpInterface(spec); err != nil {
 		return fmt.Errorf("set up %s: %w", interfaceName, err)
@@ -29,8 +38,30 @@ func setUpNetwork(spec *Spec) error {
 	})
 }
 
+// setUpOutside routes all other traffic through the card that QEMU translates for.
+func setUpOutside() error {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(links, func(l netlink.Link) bool { return slices.Equal(l.Attrs().HardwareAddr, OutsideMAC) })
+	if i < 0 {
+		return errors.New("its card is missing")
+	}
+	return errors.Join(
+		netlink.LinkSetName(links[i], outsideName),
+		netlink.AddrAdd(links[i], inSubnet(outsideAddr)),
+		netlink.LinkSetUp(links[i]),
+		netlink.RouteAdd(&netlink.Route{Gw: Gateway.AsSlice()}),
+	)
+}
+
+func inSubnet(addr netip.Addr) *netlink.Addr {
+	return &netlink.Addr{IPNet: &net.IPNet{IP: addr.AsSlice(), Mask: net.CIDRMask(24, 32)}}
+}
+
 func setUpInterface(spec *Spec) error {
-	if spec.Hosts == 1 { // a lone guest has no network card
+	if spec.Hosts == 1 { // a lone guest has no wire
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name, attrs.HardwareAddr = interfaceName, MAC(spec.Host)
 		if err := netlink.LinkAdd(&netlink.Dummy{LinkAttrs: attrs}); err != nil {
@@ -41,7 +72,7 @@ func setUpInterface(spec *Spec) error {
 	if err != nil {
 		return err
 	}
-	address := &netlink.Addr{IPNet: &net.IPNet{IP: Addr(spec.Host).AsSlice(), Mask: net.CIDRMask(24, 32)}}
+	address := inSubnet(Addr(spec.Host))
 	err = errors.Join(netlink.LinkSetMTU(link, spec.MTU), netlink.AddrAdd(link, address), netlink.LinkSetUp(link))
 	// Fixed neighbours: a lost ARP reply would fail a connection that loss should only slow.
 	for host := range spec.Hosts {

@@ -14,6 +14,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // Names that both sides must agree on.
@@ -38,6 +40,16 @@ func Addr(host int) netip.Addr { return netip.AddrFrom4([4]byte{192, 0, 2, byte(
 // MAC is the Ethernet address of the given host.
 func MAC(host int) net.HardwareAddr { return net.HardwareAddr{0x02, 0, 0, 0, 0, byte(host + 1)} }
 
+// Addresses in the network that QEMU gives a guest with Spec.Net.
+var (
+	OutsideNet = netip.MustParsePrefix("10.0.2.0/24")
+	OutsideMAC = net.HardwareAddr{0x02, 0, 0, 0, 1, 0}
+	Gateway    = netip.MustParseAddr("10.0.2.2") // also stands for the host's loopback
+	NameServer = netip.MustParseAddr("10.0.2.3")
+
+	outsideAddr = netip.MustParseAddr("10.0.2.15")
+)
+
 // A Spec describes one guest and its command.
 type Spec struct {
 	Host, Hosts int
@@ -47,6 +59,9 @@ type Spec struct {
 	Args, Env   []string
 	Dir         string
 	User        syscall.Credential
+	Memlock     int64         // in bytes; zero for no limit
+	Net         bool          // the guest has a card with OutsideMAC
+	Window      *unix.Winsize // if set, the command gets a terminal of this size
 }
 
 // A Kind says what a Message means, and which of its fields count.
@@ -58,6 +73,7 @@ const (
 	Start                     // Time: the host's clock
 	Stdin                     // Data, empty at the end; only in answer to WantStdin
 	Signal                    // Signal
+	Resize                    // Window
 )
 
 // Messages from the guest.
@@ -79,6 +95,7 @@ type Message struct {
 	Spec        *Spec
 	Time        time.Time
 	Signal      syscall.Signal
+	Window      unix.Winsize
 	Errno       syscall.Errno
 	Status      syscall.WaitStatus
 	OutOfMemory bool

@@ -88,13 +88,32 @@ func nameHosts(spec *Spec) error {
 	for host := range spec.Hosts {
 		table = fmt.Appendf(table, "%s %s\n", Addr(host), Hostname(host))
 	}
-	const path = stateDir + "/hosts"
-	if err := os.WriteFile(path, table, 0o644); err != nil {
+	if spec.Net {
+		table = fmt.Appendf(table, "%s gateway\n", Gateway)
+		if err := replace("/etc/resolv.conf", fmt.Appendf(nil, "nameserver %s\n", NameServer)); err != nil {
+			return err
+		}
+	}
+	return replace("/etc/hosts", table)
+}
+
+// replace shows the guest other text in one of the host's files, if there is such a file.
+func replace(path string, text []byte) error {
+	// Under systemd it may be a link into /run, which is the guest's own and empty.
+	if target, err := os.Readlink(path); err == nil {
+		if !filepath.IsAbs(target) {
+			target = filepath.Join(filepath.Dir(path), target)
+		}
+		if strings.HasPrefix(target, "/run/") {
+			return errors.Join(os.MkdirAll(filepath.Dir(target), 0o755), os.WriteFile(target, text, 0o644))
+		}
+	}
+	ours := filepath.Join(stateDir, filepath.Base(path))
+	if err := os.WriteFile(ours, text, 0o644); err != nil {
 		return err
 	}
-	// A root file system without /etc/hosts has nothing to mount over.
-	if err := unix.Mount(path, "/etc/hosts", "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
-		return fmt.Errorf("replace /etc/hosts: %w", err)
+	if err := unix.Mount(ours, path, "", unix.MS_BIND, ""); err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("replace %s: %w", path, err)
 	}
 	return nil
 }

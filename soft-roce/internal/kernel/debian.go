@@ -1,13 +1,17 @@
 package kernel
 
 import (
+	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/ibex-rdma/ibex/soft-roce/internal/tool"
 )
@@ -17,69 +21,105 @@ var (
 	aptCache = tool.Tool{Name: "apt-cache", Package: "apt"}
 	dpkgDeb  = tool.Tool{Name: "dpkg-deb", Package: "dpkg"}
 
-	imageDependency = regexp.MustCompile(`Depends: (linux-image-\S+)`)
+	dependency = regexp.MustCompile(`(?m)^ +Depends: (linux-\S+)`)
+
+	// metaPackages depend on the current kernel of Debian and of Ubuntu. The
+	// cloud flavours are smaller, but lack rxe or 9p.
+	metaPackages = []string{"linux-image-" + runtime.GOARCH, "linux-image-generic"}
 )
 
-// noHooks stops an update of private lists from running the system's hooks.
-const noHooks = `#clear APT::Update::Pre-Invoke;
+// aptConfig stops an update of private lists from running the system's hooks,
+// and insists on packages whose checksums come from a list that apt trusts.
+const aptConfig = `#clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;
 #clear APT::Update::Post-Invoke-Success;
+APT::Get::AllowUnauthenticated "false";
 `
 
-// download puts the distribution's current kernel package in dir and returns
-// its path. The cloud flavour is smaller but has neither rxe nor 9p.
-//
-// It fetches package lists of its own. That needs no root and changes nothing,
-// and the system's lists often name a kernel that has left the archive.
-func download(ctx context.Context, dir string) (string, error) {
-	if err := os.MkdirAll(filepath.Join(dir, "lists", "partial"), 0o755); err != nil {
-		return "", err
-	}
-	config := filepath.Join(dir, "apt.conf")
-	if err := os.WriteFile(config, []byte(noHooks), 0o644); err != nil {
-		return "", err
-	}
-	apt := func(t tool.Tool, args ...string) ([]byte, error) {
-		private := []string{"-c", config, "-o", "Dir::State::Lists=" + dir + "/lists", "-o", "Dir::Cache=" + dir}
-		return t.Output(ctx, dir, nil, append(private, args...)...)
-	}
-	if _, err := apt(aptGet, "update"); err != nil {
-		return "", err
-	}
-	meta := "linux-image-" + runtime.GOARCH
-	dependencies, err := apt(aptCache, "depends", meta)
-	if err != nil {
-		return "", err
-	}
-	match := imageDependency.FindSubmatch(dependencies)
-	if match == nil {
-		return "", fmt.Errorf("package %s depends on no kernel image", meta)
-	}
-	if _, err := apt(aptGet, "download", string(match[1])); err != nil {
-		return "", err
-	}
-	return onlyMatch(dir, "*.deb")
+// A privateApt is a folder in which apt keeps package lists of its own. That
+// needs no root and changes nothing, and the system's lists often name a kernel
+// that has left the archive.
+type privateApt string
+
+func (a privateApt) run(ctx context.Context, t tool.Tool, args ...string) ([]byte, error) {
+	dir := string(a)
+	private := []string{"-c", dir + "/apt.conf", "-o", "Dir::State::Lists=" + dir + "/lists", "-o", "Dir::Cache=" + dir}
+	return t.Output(ctx, dir, nil, append(private, args...)...)
 }
 
-// unpack extracts a kernel package into root and returns the path of its image.
-func unpack(ctx context.Context, deb, root string) (string, error) {
-	if _, err := dpkgDeb.Output(ctx, "", nil, "--extract", "--", deb, root); err != nil {
-		return "", err
-	}
-	image, err := onlyMatch(root, "boot/vmlinuz-*")
+// download puts the packages of the distribution's current kernel in dir, and
+// returns their paths.
+func download(ctx context.Context, dir string) ([]string, error) {
+	err := errors.Join(
+		os.MkdirAll(filepath.Join(dir, "lists", "partial"), 0o755),
+		os.WriteFile(filepath.Join(dir, "apt.conf"), []byte(aptConfig), 0o644),
+	)
 	if err != nil {
-		return "", fmt.Errorf("%s is not a kernel package: %w", deb, err)
+		return nil, err
 	}
-	return image, nil
+	apt := privateApt(dir)
+	updated, err := apt.run(ctx, aptGet, "update")
+	if err != nil {
+		return nil, err
+	}
+	packages, err := apt.kernelPackages(ctx)
+	if err != nil {
+		// An update that reached no server still succeeds.
+		return nil, fmt.Errorf("%w\napt-get update said:\n%s", err, bytes.TrimSpace(updated))
+	}
+	if _, err := apt.run(ctx, aptGet, append([]string{"download"}, packages...)...); err != nil {
+		return nil, err
+	}
+	return matches(dir, "*.deb"), nil
 }
 
-func onlyMatch(dir, pattern string) (string, error) {
-	names, err := fs.Glob(os.DirFS(dir), pattern)
+// kernelPackages names the current image's package and its companions of the
+// same version. Ubuntu has two: linux-modules, and linux-modules-extra with rxe.
+func (a privateApt) kernelPackages(ctx context.Context) ([]string, error) {
+	packages, err := a.dependencies(ctx, metaPackages...)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	if len(names) != 1 {
-		return "", fmt.Errorf("%d files match %s", len(names), pattern)
+	for _, image := range packages {
+		if version, ok := strings.CutPrefix(image, "linux-image-"); ok {
+			more, err := a.dependencies(ctx, image)
+			all := slices.Compact(slices.Sorted(slices.Values(slices.Concat(packages, more))))
+			return slices.DeleteFunc(all, func(name string) bool { return !strings.HasSuffix(name, version) }), err
+		}
 	}
-	return filepath.Join(dir, names[0]), nil
+	return nil, fmt.Errorf("none of %v depends on a kernel image", metaPackages)
+}
+
+// dependencies lists the linux-* packages that the named ones need. apt passes
+// over a name that it does not know, as long as it knows one.
+func (a privateApt) dependencies(ctx context.Context, packages ...string) ([]string, error) {
+	text, err := a.run(ctx, aptCache, append([]string{"depends"}, packages...)...)
+	var names []string
+	for _, match := range dependency.FindAllSubmatch(text, -1) {
+		names = append(names, string(match[1]))
+	}
+	return names, err
+}
+
+// unpack extracts a kernel's packages into root and returns the path of its image.
+func unpack(ctx context.Context, root string, debs ...string) (string, error) {
+	for _, deb := range debs {
+		if _, err := dpkgDeb.Output(ctx, "", nil, "--extract", "--", deb, root); err != nil {
+			return "", err
+		}
+	}
+	images := matches(root, "boot/vmlinuz-*")
+	if len(images) != 1 {
+		return "", fmt.Errorf("%s is not a kernel package: it has %d files named boot/vmlinuz-*", strings.Join(debs, " with "), len(images))
+	}
+	return images[0], nil
+}
+
+// matches is filepath.Glob for a folder whose own name is no pattern.
+func matches(dir, pattern string) []string {
+	paths, _ := fs.Glob(os.DirFS(dir), pattern) // fails only for a malformed pattern
+	for i, name := range paths {
+		paths[i] = filepath.Join(dir, name)
+	}
+	return paths
 }

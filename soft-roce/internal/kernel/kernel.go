@@ -30,7 +30,8 @@ func (k Kernel) Modules() string { return filepath.Join(string(k), "modules") }
 // need be. The source is a Debian kernel package, an image
 // ROOT/boot/vmlinuz-VERSION whose modules are under ROOT, or empty for the
 // distribution's current kernel. Processes may share a cache: one does the
-// work, having called onMiss, while the others wait.
+// work, having called onMiss, while the others wait. An entry that does not
+// match its checksums is made afresh.
 func Get(ctx context.Context, cache, source string, onMiss func()) (Kernel, error) {
 	name, err := entryName(source)
 	if err != nil {
@@ -40,7 +41,7 @@ func Get(ctx context.Context, cache, source string, onMiss func()) (Kernel, erro
 	if err != nil {
 		return "", err
 	}
-	if exists(entry) {
+	if Kernel(entry).intact() {
 		return Kernel(entry), nil
 	}
 	if err := os.MkdirAll(cache, 0o755); err != nil {
@@ -51,14 +52,14 @@ func Get(ctx context.Context, cache, source string, onMiss func()) (Kernel, erro
 		return "", err
 	}
 	defer held.Close()
-	if exists(entry) {
+	if Kernel(entry).intact() {
 		return Kernel(entry), nil
 	}
 	onMiss()
 
 	// The name is fixed so that the next run clears up after a killed one.
 	scratch := entry + ".partial"
-	if err := os.RemoveAll(scratch); err != nil {
+	if err := errors.Join(os.RemoveAll(scratch), os.RemoveAll(entry)); err != nil {
 		return "", err
 	}
 	defer os.RemoveAll(scratch)
@@ -71,7 +72,7 @@ func Get(ctx context.Context, cache, source string, onMiss func()) (Kernel, erro
 
 // entryName changes whenever the entry's contents would have to.
 func entryName(source string) (string, error) {
-	identity := fmt.Sprint(guestModules)
+	identity := fmt.Sprint(guestModules, sumsFile)
 	if source != "" {
 		path, err := filepath.Abs(source)
 		if err != nil {
@@ -91,16 +92,9 @@ func build(ctx context.Context, k Kernel, source, scratch string) error {
 	if err := os.MkdirAll(k.Modules(), 0o755); err != nil {
 		return err
 	}
-	var err error
-	if source == "" {
-		if source, err = download(ctx, scratch); err != nil {
-			return fmt.Errorf("download Debian's kernel (elsewhere, name one with --kernel): %w", err)
-		}
-	}
-	if strings.HasSuffix(source, ".deb") {
-		if source, err = unpack(ctx, source, filepath.Join(scratch, "root")); err != nil {
-			return err
-		}
+	source, err := obtainImage(ctx, source, scratch)
+	if err != nil {
+		return err
 	}
 	tree, err := moduleTree(source)
 	if err != nil {
@@ -113,7 +107,26 @@ func build(ctx context.Context, k Kernel, source, scratch string) error {
 	if err != nil {
 		return err
 	}
-	return os.WriteFile(k.Image(), image, 0o644)
+	if err := os.WriteFile(k.Image(), image, 0o644); err != nil {
+		return err
+	}
+	return k.seal()
+}
+
+// obtainImage turns any source into an image that has its modules beside it.
+func obtainImage(ctx context.Context, source, scratch string) (string, error) {
+	root := filepath.Join(scratch, "root")
+	switch {
+	case source == "":
+		debs, err := download(ctx, scratch)
+		if err != nil {
+			return "", fmt.Errorf("download a kernel (away from Debian and Ubuntu, name one with --kernel): %w", err)
+		}
+		return unpack(ctx, root, debs...)
+	case strings.HasSuffix(source, ".deb"):
+		return unpack(ctx, root, source)
+	}
+	return source, nil
 }
 
 // lock takes an exclusive lock, which lasts until the file is closed.

@@ -16,24 +16,52 @@ import (
 // fakeKernel lays out an image whose only loadable module is rdma_rxe, and in
 // which the other required ones are built in, except for the one to omit.
 func fakeKernel(t *testing.T, omit string) string {
+	root := t.TempDir()
+	writeFiles(t, root, map[string]string{
+		"boot/vmlinuz-1.0":                       "the image",
+		"usr/lib/modules/1.0/modules.builtin":    builtinModules(omit),
+		"usr/lib/modules/1.0/kernel/rdma_rxe.ko": "the module",
+		"usr/lib/modules/1.0/kernel/unused.ko":   "another",
+	})
+	return filepath.Join(root, "boot/vmlinuz-1.0")
+}
+
+func builtinModules(omit string) string {
 	var builtin []string
 	for _, m := range guestModules {
 		if !m.optional && m.name != "rdma_rxe" && m.name != omit {
 			builtin = append(builtin, "kernel/"+strings.ReplaceAll(m.name, "_", "-")+".ko")
 		}
 	}
-	root := t.TempDir()
-	for name, text := range map[string]string{
-		"boot/vmlinuz-1.0":                       "the image",
-		"usr/lib/modules/1.0/modules.builtin":    strings.Join(builtin, "\n"),
-		"usr/lib/modules/1.0/kernel/rdma_rxe.ko": "the module",
-		"usr/lib/modules/1.0/kernel/unused.ko":   "another",
-	} {
+	return strings.Join(builtin, "\n")
+}
+
+func writeFiles(t *testing.T, root string, files map[string]string) {
+	for name, text := range files {
 		path := filepath.Join(root, name)
 		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o755))
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o644))
 	}
-	return filepath.Join(root, "boot/vmlinuz-1.0")
+}
+
+func TestADamagedEntryIsMadeAfresh(t *testing.T) {
+	cache, source := t.TempDir(), fakeKernel(t, "")
+	k, err := Get(t.Context(), cache, source, func() {})
+	require.NoError(t, err)
+	module := k.Modules() + "/001-rdma_rxe.ko"
+	for name, damage := range map[string]func() error{
+		"changed file": func() error { return os.WriteFile(module, []byte("the modulo"), 0o644) },
+		"lost file":    func() error { return os.Remove(module) },
+		"lost sums":    func() error { return os.Remove(filepath.Join(string(k), sumsFile)) },
+	} {
+		require.NoError(t, damage())
+		missed := false
+		_, err := Get(t.Context(), cache, source, func() { missed = true })
+		require.NoError(t, err)
+		text, _ := os.ReadFile(module)
+		assert.Equal(t, "the module", string(text), name)
+		assert.True(t, missed, name)
+	}
 }
 
 func TestParallelRunsFillTheCacheOnce(t *testing.T) {

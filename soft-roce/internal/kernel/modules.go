@@ -62,7 +62,7 @@ func copyModules(ctx context.Context, tree, dst string, wanted []module) error {
 			return nil
 		}
 		if !found {
-			return fmt.Errorf("kernel %s has no module %s; use Debian's generic kernel, or one built with it",
+			return fmt.Errorf("kernel %s has no module %s; use a generic kernel (on Ubuntu, with its linux-modules-extra package)",
 				filepath.Base(tree), m.name)
 		}
 		settled[m.name] = true

@@ -17,7 +17,7 @@ type Tool struct{ Name, Package string }
 type MissingError struct{ Tool }
 
 func (e *MissingError) Error() string {
-	return fmt.Sprintf("%s is not installed; on Debian: sudo apt-get install %s", e.Name, e.Package)
+	return fmt.Sprintf("%s is not installed; on Debian or Ubuntu: sudo apt-get install %s", e.Name, e.Package)
 }
 
 // Path finds the program, or returns a *MissingError.
