@@ -1,6 +1,7 @@
 # make test   installs what is missing, then runs every test on the host and on rxe
 # make lint   runs go vet and golangci-lint
 # make soak   runs two rxe hosts under faults for ten minutes, or as in: make soak SOAK=1h
+# make dist   builds the release archives in dist/
 #
 # PKGS narrows the first two to some packages: make test-rxe PKGS=./qp/...
 
@@ -9,7 +10,8 @@ SOAK ?= 10m
 GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 # test/grpc is a module of its own, which ./... does not reach. A narrowed run leaves it out.
-IN_GRPC := $(if $(filter ./...,$(PKGS)),cd test/grpc &&,@:)
+GRPC := $(if $(filter ./...,$(PKGS)),test/grpc)
+IN_GRPC := $(if $(GRPC),cd $(GRPC) &&,@:)
 
 # A test that lacks a prerequisite fails instead of skipping.
 export IBEX_TEST_STRICT := 1
@@ -19,15 +21,14 @@ export IBEX_TEST_STRICT := 1
 
 test: builds test-host test-rxe
 
-# Some tests, such as those that count allocations, are built only without -race.
+# Some tests, such as those that count allocations or boot VMs, are built only without -race.
 test-host: deps
 	go test -count=1 -race $(PKGS)
 	go test -count=1 $(PKGS)
 	$(IN_GRPC) go test -count=1 -race ./...
 
 test-rxe: deps
-	.ci/test-on-rxe $(PKGS)
-	$(IN_GRPC) env -u TMPDIR IBEX_TEST_RXE=required go test -count=1 -race -exec 'go -C ../.. run ./cmd/softroce run --' ./... </dev/null
+	.ci/test-on-rxe $(PKGS) $(GRPC)
 
 # Each wait in the soak has its own time limit.
 soak: export IBEX_TEST_SOAK = $(SOAK)
@@ -42,6 +43,18 @@ builds: deps
 deps:
 	.ci/install-packages
 	go run ./cmd/softroce fetch
+
+ARCHES ?= amd64 arm64
+.PHONY: dist check-install check-container
+dist:
+	.ci/dist dist $(ARCHES)
+
+# Checks for before a release. They are too slow for make test.
+check-install: deps
+	.ci/check-install
+
+check-container: deps
+	.ci/check-container $(ROOT)
 
 # depguard cannot see import "C", so go list checks that only cgo/ has it.
 lint:
