@@ -176,7 +176,13 @@ func (c *Context) Exchange(ctx context.Context, send, recv Spec) (Status, error)
 		return EmptyStatus(), err
 	}
 	defer e.release(in)
-	out, err := c.start(&send)
+	var out *op
+	if send.collective { // starting the receive may have taken in a revocation
+		err = c.checkCollective(send.Tag)
+	}
+	if err == nil {
+		out, err = c.start(&send)
+	}
 	if err == nil {
 		err = e.see(ctx, out).Err
 		e.release(out)
