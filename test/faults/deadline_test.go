@@ -25,29 +25,44 @@ const (
 	scribble = 1 << 40
 )
 
-// outcomes counts how the calls under a deadline ended.
-type outcomes struct{ succeeded, expired, cut int }
+// hurry sets deadlines, and counts how the calls under them end.
+type hurry struct {
+	// reach is the longest deadline. It follows the machine's speed, so that
+	// about half of the calls succeed and the rest end anywhere in a transfer.
+	reach                   time.Duration
+	succeeded, expired, cut int
+}
 
-// note counts err, and reports whether it ended the connection.
-func (o *outcomes) note(t *testing.T, err error) (cut bool) {
+// call runs f under a deadline.
+func (h *hurry) call(f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(context.Background(), rand.N(h.reach))
+	defer cancel()
+	return f(ctx)
+}
+
+// note counts a call's result, and reports whether it ended the connection.
+func (h *hurry) note(t *testing.T, err error) (cut bool) {
 	switch {
 	case err == nil:
-		o.succeeded++
+		h.succeeded++
+		h.reach -= h.reach / 3
+		return false
 	case errors.As(err, new(*session.PeerError)):
 		require.ErrorContains(t, err, "IBEX_GRACE", "nothing else may cost the connection")
-		o.cut++
-		return true
+		h.cut++
+		cut = true
 	default:
 		require.ErrorIs(t, err, context.DeadlineExceeded)
-		o.expired++
+		h.expired++
 	}
-	return false
+	h.reach += h.reach / 2
+	return cut
 }
 
 // underDeadlines runs one session after another with a peer that is stopped and
 // resumed at random, for longer and shorter than the grace time. It goes on
 // until calls have ended in every way.
-func underDeadlines(t *testing.T, role string, run func(*testing.T, rank, child, *outcomes)) {
+func underDeadlines(t *testing.T, role string, run func(*testing.T, rank, child, *hurry)) {
 	eachLink(t, func(t *testing.T, link string) {
 		j, ctx := newJob(t, link, 2), patient(t)
 		j.Grace = slowed(2 * time.Millisecond)
@@ -56,16 +71,16 @@ func underDeadlines(t *testing.T, role string, run func(*testing.T, rank, child,
 
 		least := 20
 		if rxetest.InVM() || raceDetector {
-			least = 2
+			least = 4
 		}
-		var seen outcomes
-		for min(seen.succeeded, seen.expired) < least || seen.cut == 0 && !rxetest.InVM() {
-			require.NoError(t, ctx.Err(), "some outcome is too rare: %+v", seen)
+		h := hurry{reach: j.Grace}
+		for min(h.succeeded, h.expired) < least || h.cut == 0 && !rxetest.InVM() {
+			require.NoError(t, ctx.Err(), "some outcome is too rare: %+v", h)
 			r := j.open(t)[0]
 			must(r.Route(ctx, 1))(t)
-			run(t, r, peer, &seen)
+			run(t, r, peer, &h)
 		}
-		t.Logf("%+v", seen)
+		t.Logf("%+v", h)
 	})
 }
 
@@ -87,13 +102,6 @@ func (c child) harass(longest time.Duration) (end func()) {
 	}
 }
 
-// hurried calls f with a deadline that may fall anywhere in a transfer.
-func hurried(f func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(context.Background(), rand.N(slowed(4*time.Millisecond)>>rand.N(7)))
-	defer cancel()
-	return f(ctx)
-}
-
 // buffer gives either kind of memory, since the links treat them differently.
 func (r rank) buffer() ([]byte, error) {
 	if rand.N(2) == 0 {
@@ -103,14 +111,14 @@ func (r rank) buffer() ([]byte, error) {
 }
 
 func TestSendReturnsItsBufferAtTheDeadline(t *testing.T) {
-	underDeadlines(t, "receive, sessions", func(t *testing.T, r rank, peer child, seen *outcomes) {
+	underDeadlines(t, "receive, sessions", func(t *testing.T, r rank, peer child, h *hurry) {
 		var sent, withdrawn, received []int
 		cut := false
 		for tag := 0; tag < perSession && !cut; tag++ {
 			buf := payload.Fill(must(r.buffer())(t), uint64(tag))
-			err := hurried(func(ctx context.Context) error { return r.Send(ctx, buf, 1, tag) })
+			err := h.call(func(ctx context.Context) error { return r.Send(ctx, buf, 1, tag) })
 			payload.Fill(buf, scribble)
-			if cut = seen.note(t, err); err == nil {
+			if cut = h.note(t, err); err == nil {
 				sent = append(sent, tag)
 			} else if !cut {
 				withdrawn = append(withdrawn, tag)
@@ -148,12 +156,12 @@ func receiveAndReport(ctx context.Context, r rank) error {
 }
 
 func TestRecvReturnsItsBufferAtTheDeadline(t *testing.T) {
-	underDeadlines(t, "send, sessions", func(t *testing.T, r rank, peer child, seen *outcomes) {
+	underDeadlines(t, "send, sessions", func(t *testing.T, r rank, peer child, h *hurry) {
 		var returned [][]byte
 		for next, cut := uint64(0), false; next < perSession && !cut; {
 			buf := must(r.buffer())(t)
-			err := hurried(func(ctx context.Context) error { return errorOf(r.Recv(ctx, buf, 1, 0)) })
-			if cut = seen.note(t, err); err == nil {
+			err := h.call(func(ctx context.Context) error { return errorOf(r.Recv(ctx, buf, 1, 0)) })
+			if cut = h.note(t, err); err == nil {
 				require.NoError(t, payload.Check(buf, large, next), "a receive that expired consumes no message")
 				next++
 			}

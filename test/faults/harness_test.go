@@ -58,10 +58,13 @@ func eachLink(t *testing.T, test func(t *testing.T, link string)) {
 	}
 }
 
-// slowed stretches a time for an emulated processor.
+// slowed stretches a time for an emulated processor or the race detector.
 func slowed(d time.Duration) time.Duration {
-	if rxetest.InVM() {
+	switch {
+	case rxetest.InVM():
 		return 15 * d
+	case raceDetector:
+		return 5 * d
 	}
 	return d
 }
