@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 
+	"github.com/ibex-rdma/ibex/bench/result"
 	"github.com/ibex-rdma/ibex/internal/launch"
 	"github.com/ibex-rdma/ibex/session"
 )
@@ -20,6 +23,8 @@ type Job struct {
 	NoPin bool
 	// CPUProfile, if set, makes each rank write a profile to CPUProfile.RANK.pprof.
 	CPUProfile string
+	// Outputs says where rank 0 saves the run.
+	Outputs result.Outputs
 }
 
 // Run runs this process's part of a suite. If no launcher made the process one
@@ -42,6 +47,12 @@ func (j Job) Run(ctx context.Context, suite Suite, report Report) error {
 	if err != nil {
 		return err
 	}
+	if world.Rank() == 0 {
+		if err := j.Outputs.Check(); err != nil {
+			s.Abort(err)
+			return err
+		}
+	}
 	switch ranks := world.Size(); {
 	case ranks == 1:
 		if err := s.Finalize(ctx); err != nil {
@@ -51,7 +62,15 @@ func (j Job) Run(ctx context.Context, suite Suite, report Report) error {
 	case ranks%2 != 0:
 		return errors.Join(fmt.Errorf("the job has %d ranks, but ranks work in pairs: start an even number", ranks), s.Finalize(ctx))
 	}
-	if err := j.runRank(ctx, s, world, suite, report); err != nil {
+	switch {
+	case world.Rank() != 0:
+		err = j.runRank(ctx, s, world, suite, Lines(io.Discard, io.Discard))
+	case j.Outputs.Any():
+		err = j.runAndSave(ctx, s, world, suite, report)
+	default:
+		err = j.runRank(ctx, s, world, suite, report)
+	}
+	if err != nil {
 		s.Abort(err)
 		return fmt.Errorf("rank %d: %w", world.Rank(), err)
 	}
@@ -63,7 +82,12 @@ func (j Job) startRanks(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	table := os.Stdout
+	if j.Outputs.TakesStdout() {
+		table = os.Stderr
+	}
 	return launch.Run(ctx, launch.Spec{
+		Env:   []string{progressVariable + "=" + strconv.FormatBool(showsProgress(table))},
 		Ranks: 2, Command: append([]string{self}, os.Args[1:]...), Pin: !j.NoPin, ForwardSignals: true,
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"runtime/pprof"
 
@@ -17,10 +16,11 @@ const minPool = 64 << 10
 
 // runRank is one rank's part of a job.
 func (j Job) runRank(ctx context.Context, s *session.Session, world *session.Comm, suite Suite, report Report) (err error) {
-	if world.Rank() != 0 {
-		report = Lines(io.Discard, io.Discard)
+	size, err := footprint(suite.specs(), world.Size())
+	if err != nil {
+		return err
 	}
-	pool, err := j.newPool(s, footprint(suite.specs()))
+	pool, err := j.newPool(s, size)
 	if err != nil {
 		return err
 	}
@@ -58,19 +58,22 @@ func (j Job) runRank(ctx context.Context, s *session.Session, world *session.Com
 	return nil
 }
 
-// newPool returns memory whose pages have all been written, so that no
-// measurement takes their faults or reads the kernel's shared page of zeros.
-func (j Job) newPool(s *session.Session, size int) (pool []byte, err error) {
+func (j Job) newPool(s *session.Session, size int) ([]byte, error) {
 	size = max(size, minPool)
 	if !j.Alloc {
-		pool = make([]byte, size)
-	} else if pool, err = s.Alloc(size); err != nil {
-		return nil, err
+		return touch(make([]byte, size)), nil
 	}
-	for filled := copy(pool, []byte{1}); filled < size; {
+	pool, err := s.Alloc(size)
+	return touch(pool), err
+}
+
+// touch writes all pages of a pool, so that no measurement takes their faults or
+// reads the kernel's shared page of zeros.
+func touch(pool []byte) []byte {
+	for filled := copy(pool, []byte{1}); filled < len(pool); {
 		filled += copy(pool[filled:], pool[:filled])
 	}
-	return pool, nil
+	return pool
 }
 
 // survey connects the pairs. Only rank 0 learns of them all.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/ibex-rdma/ibex/bench/result"
 	"github.com/ibex-rdma/ibex/session"
 )
 
@@ -14,6 +15,8 @@ import (
 type Report interface {
 	// Setup comes first.
 	Setup(Setup)
+	// Progress says what is about to be measured, after done of total steps.
+	Progress(done, total int, what string)
 	// Results gives figures that belong together: one workload, or one size of a sweep.
 	Results(...Result)
 	// Wire comes last, if the link is rc.
@@ -39,6 +42,8 @@ type lines struct {
 	out io.Writer
 }
 
+func (lines) Progress(int, int, string) {}
+
 func (l lines) Results(results ...Result) {
 	for _, r := range results {
 		fmt.Fprintf(l.out, "%s %.4g %s\n", r.Spec, r.Value, r.Unit)
@@ -46,27 +51,39 @@ func (l lines) Results(results ...Result) {
 }
 
 // Table returns a report with a row for each size of a [Sweep].
-func Table(out io.Writer) Report { return &table{commentary: commentary{out}} }
+func Table(out io.Writer) Report {
+	console := NewConsole(out)
+	return &table{commentary: commentary{console}, Console: console}
+}
 
 type table struct {
 	commentary
+	*Console
 	headed bool
 }
 
-func (t *table) Results(row ...Result) {
+func (t *table) Results(results ...Result) {
+	head, row := fmt.Sprintf("%10s", "bytes"), fmt.Sprintf("%10d", results[0].Spec.arg)
+	column := func(name string, figure float64) {
+		head += fmt.Sprintf(" %13s", name)
+		if figure == 0 {
+			row += fmt.Sprintf(" %13s", "-")
+		} else {
+			row += fmt.Sprintf(" %13.3f", figure)
+		}
+	}
+	for _, r := range results {
+		column(r.Spec.workload.name+"["+r.Unit+"]", r.Value)
+		if r.Record.Histogram != nil {
+			column("p50[us]", r.Record.Figures[result.LatencyP50])
+			column("p99[us]", r.Record.Figures[result.LatencyP99])
+		}
+	}
 	if !t.headed {
 		t.headed = true
-		fmt.Fprintf(t.w, "%10s", "bytes")
-		for _, r := range row {
-			fmt.Fprintf(t.w, " %15s", r.Spec.workload.name+"["+r.Unit+"]")
-		}
-		fmt.Fprintln(t.w)
+		fmt.Fprintln(t.w, head)
 	}
-	fmt.Fprintf(t.w, "%10d", row[0].Spec.arg)
-	for _, r := range row {
-		fmt.Fprintf(t.w, " %15.3f", r.Value)
-	}
-	fmt.Fprintln(t.w)
+	fmt.Fprintln(t.w, row)
 }
 
 // commentary writes all but the figures, on lines that start with "#".
@@ -74,7 +91,7 @@ type commentary struct{ w io.Writer }
 
 func (c commentary) line(label, text string) {
 	if text != "" {
-		fmt.Fprintf(c.w, "# %-8s %s\n", label+":", strings.ReplaceAll(text, "\n", "; "))
+		fmt.Fprintf(c.w, "# %-8s %s\n", label+":", result.OneLine(text))
 	}
 }
 
@@ -85,20 +102,27 @@ func (c commentary) Setup(s Setup) {
 	c.line("why", s.Route.Reason)
 	c.line("path", s.Route.Path)
 	if s.Route.Software {
-		c.Note("this device is software: its figures say nothing of an adapter's speed")
+		c.Note(result.SoftwareWarning)
 	}
 	if s.Ranks > 2 {
-		var pairs []string
-		for _, link := range slices.Sorted(maps.Keys(s.Links)) {
-			pairs = append(pairs, fmt.Sprintf("%d on %s", s.Links[link], link))
-		}
-		c.line("pairs", strings.Join(pairs, ", ")+"; all run at once, and the figures are the slowest pair's")
+		c.line("pairs", s.pairs()+"; all run at once, and the figures are the slowest pair's")
 	}
+	c.line("memory", s.memory())
+}
+
+func (s Setup) pairs() string {
+	var pairs []string
+	for _, link := range slices.Sorted(maps.Keys(s.Links)) {
+		pairs = append(pairs, fmt.Sprintf("%d on %s", s.Links[link], link))
+	}
+	return strings.Join(pairs, ", ")
+}
+
+func (s Setup) memory() string {
 	if s.Alloc {
-		c.line("memory", "Session.Alloc")
-	} else {
-		c.line("memory", "plain Go slices")
+		return "Session.Alloc"
 	}
+	return "plain Go slices"
 }
 
 func (c commentary) Wire(w Wire) {

@@ -18,7 +18,7 @@ func TestLinesKeepFiguresApartFromNotes(t *testing.T) {
 		Ranks: 6, Links: map[string]int{"shm": 1, "rc": 2},
 		Route: session.Route{Link: "rc", Reason: "another host", Path: "rxe0:1", Software: true},
 	})
-	report.Results(Result{mustParse(t, "lat:1k"), 1.23456, "us"})
+	report.Results(Result{Spec: mustParse(t, "lat:1k"), Value: 1.23456, Unit: "us"})
 	before := reading{10, 20, verbs.Counters{"sent_pkts": 5, "rcvd_pkts": 9, "duplicate_request": 1, "other": 1}}
 	after := reading{110, 22, verbs.Counters{"sent_pkts": 12, "rcvd_pkts": 3, "duplicate_request": 1, "other": 2}}
 	report.Wire(after.since(before))

@@ -6,12 +6,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ibex-rdma/ibex/bench/result"
 	"github.com/ibex-rdma/ibex/internal/config"
 )
 
 const (
 	maxFootprint = 64 << 20 // of one workload's buffers, in one rank
+	maxPool      = 1 << 30  // of those that grow with the number of ranks
 	maxDuration  = time.Hour
+	bytesName    = "BYTES"
 )
 
 // Spec is a workload with its argument. Only [ParseSpec] makes valid ones.
@@ -27,6 +30,12 @@ func ParseSpec(text string) (Spec, error) {
 	if w == nil {
 		return Spec{}, fmt.Errorf("%q is no workload; there are %s", text, strings.Join(workloadForms(), ", "))
 	}
+	if w.arg.name == "" {
+		if strings.TrimSpace(arg) != "" {
+			return Spec{}, fmt.Errorf("%q: %s takes no argument", text, w.name)
+		}
+		return Spec{w, 0}, nil
+	}
 	n, err := w.arg.parse(strings.TrimSpace(arg))
 	if err != nil || n < w.arg.least || n > w.arg.most {
 		return Spec{}, fmt.Errorf("%q: want %s, with %s from %d to %d%s", text, w.form(), w.arg.name, w.arg.least, w.arg.most, w.arg.why)
@@ -35,18 +44,24 @@ func ParseSpec(text string) (Spec, error) {
 }
 
 // String returns NAME:ARG, with the argument in plain decimal.
-func (s Spec) String() string { return s.workload.name + ":" + strconv.Itoa(s.arg) }
+func (s Spec) String() string { return result.Case{Test: s.workload.name, Count: s.arg}.String() }
 
 // footprint returns the bytes of buffer that the most demanding spec needs.
-func footprint(specs []Spec) int {
-	most := 0
+func footprint(specs []Spec, ranks int) (most int, err error) {
 	for _, s := range specs {
-		most = max(most, s.workload.footprint(s.arg))
+		size := s.workload.footprint(s.arg)
+		if s.workload.perRank {
+			size *= ranks
+		}
+		if size > maxPool {
+			return 0, fmt.Errorf("%s on %d ranks needs %d MiB in each, and may take %d: use smaller sizes", s, ranks, size>>20, maxPool>>20)
+		}
+		most = max(most, size)
 	}
-	return most
+	return most, nil
 }
 
-// argument describes what follows a workload's name.
+// argument describes what follows a workload's name. The zero value is nothing.
 type argument struct {
 	name        string
 	parse       func(string) (int, error)
@@ -57,7 +72,7 @@ type argument struct {
 // bytesArgument is the size of a message, of which the given number must fit at once.
 func bytesArgument(messages int) argument {
 	why := fmt.Sprintf(" (a message holds a stamp of %d bytes, and the buffers may take %d MiB)", stampSize, maxFootprint>>20)
-	return argument{"BYTES", config.ParseSize, stampSize, maxFootprint / messages, why}
+	return argument{bytesName, config.ParseSize, stampSize, maxFootprint / messages, why}
 }
 
 func countArgument(name string, most int) argument {

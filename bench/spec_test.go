@@ -33,6 +33,7 @@ func TestBadSpecsSayWhatIsWanted(t *testing.T) {
 		"lat:-8":                   "from 8 to",
 		"bw:16777217":              "from 8 to 16777216",
 		"overlap:1G":               "may take 64 MiB",
+		"barrier:8":                "takes no argument",
 		"match:0":                  "COUNT from 1",
 		"threads:1.5":              "want threads:COUNT",
 		"idle:0":                   "MILLISECONDS from 1",

@@ -13,11 +13,10 @@ const batches = 5
 
 // timing is how long some rounds of a workload took.
 type timing struct {
-	took   time.Duration
-	rounds int
+	took    time.Duration
+	rounds  int
+	batches []time.Duration // in the order they ran, if took is their median
 }
-
-func (t timing) secondsPerRound() float64 { return t.took.Seconds() / float64(t.rounds) }
 
 // A measurer times a workload on every rank at once, and takes about span over it.
 type measurer func(ctx context.Context, p *pair, arg int, span time.Duration) (timing, error)
@@ -66,8 +65,7 @@ func medianBatch(span time.Duration, batch func(rounds int) (time.Duration, erro
 			return timing{}, err
 		}
 	}
-	slices.Sort(took)
-	return timing{took[batches/2], rounds}, nil
+	return timing{slices.Sorted(slices.Values(took))[batches/2], rounds, took}, nil
 }
 
 // processorTime returns what all threads of this process have used so far.

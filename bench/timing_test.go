@@ -17,7 +17,7 @@ func TestMedianBatchLeavesOutWarmUpAndCalibration(t *testing.T) {
 		return times[len(asked)-1], nil
 	})
 	require.NoError(t, err)
-	assert.Equal(t, timing{40, 4}, got)
+	assert.Equal(t, timing{40, 4, times[4:]}, got)
 	assert.Equal(t, []int{1, 1, 2, 4, 4, 4, 4, 4, 4}, asked)
 }
 
@@ -46,13 +46,15 @@ func TestFiguresOfAMillisecondRound(t *testing.T) {
 		"rate:4097":    {16, "kmsg/s"},
 		"bw:1048576":   {16777.216, "MB/s"},
 		"bw:2000000":   {8000, "MB/s"},
+		"bibw:2000000": {16000, "MB/s"},
+		"barrier":      {1000, "us"},
 		"match:100":    {100, "kmsg/s"},
 		"threads:16":   {32, "kmsg/s"},
 		"allreduce:8":  {1000, "us"},
 		"overlap:4096": {1000, "us"},
 		"idle:500":     {0.2, "%cpu"},
 	} {
-		got := mustParse(t, text).result(timing{4 * time.Millisecond, 4})
+		got := mustParse(t, text).result(timing{took: 4 * time.Millisecond, rounds: 4})
 		assert.InEpsilon(t, want.value, got.Value, 1e-9, text)
 		assert.Equal(t, want.unit, got.Unit, text)
 	}

@@ -137,6 +137,34 @@ func (p *pair) stream(size int) loop {
 	}
 }
 
+// exchange is a stream in both directions at once. Each end's window answers the other's.
+func (p *pair) exchange(size int) loop {
+	n := window(size)
+	f := p.newFlight(2*n, size)
+	return func(ctx context.Context, rounds int) (err error) {
+		for round := range rounds {
+			for i, buf := range f.bufs[:n] {
+				if f.requests[i], err = p.comm.Irecv(buf, p.peer, 0); err != nil {
+					return err
+				}
+			}
+			for i, buf := range f.bufs[n:] {
+				setStamp(buf, round+i)
+				if f.requests[n+i], err = p.comm.Isend(buf, p.peer, 0); err != nil {
+					return err
+				}
+			}
+			if err := session.WaitAll(ctx, f.requests, nil); err != nil {
+				return err
+			}
+			if err := checkStamps(f.bufs[:n], round); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
 // match posts n receives with distinct tags, and then sends to the last one
 // first: the worst case for a matcher that searches a list.
 func (p *pair) match(n int) loop {
@@ -236,7 +264,7 @@ func overlap(ctx context.Context, p *pair, size int, span time.Duration) (timing
 		return timing{}, err
 	}
 	took, err = p.slowest(ctx, took)
-	return timing{took, 1}, err
+	return timing{took: took, rounds: 1}, err
 }
 
 // idle returns the processor time used while the leader waits for a message.
@@ -249,5 +277,5 @@ func idle(ctx context.Context, p *pair, milliseconds int, _ time.Duration) (timi
 		time.Sleep(time.Duration(milliseconds) * time.Millisecond)
 	}
 	err := p.acknowledge(ctx)
-	return timing{processorTime() - start, 1}, err
+	return timing{took: processorTime() - start, rounds: 1}, err
 }

@@ -70,6 +70,15 @@ func (r reading) since(before reading) Wire {
 	return Wire{r.sent - before.sent, r.received - before.received, changes(packetCounters), changes(retryCounters)}
 }
 
+// Retries returns the sum of a port's retry counters.
+func Retries(device string, port verbs.PortNum) (sum uint64, err error) {
+	counters, err := verbs.ReadCounters(device, port)
+	for _, name := range retryCounters {
+		sum += counters[name]
+	}
+	return sum, err
+}
+
 // portOf reads the "device:port" with which the path of an rc route starts.
 func portOf(route session.Route) (device string, port verbs.PortNum, err error) {
 	device, rest, _ := strings.Cut(route.Path, ":")

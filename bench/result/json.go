@@ -86,7 +86,7 @@ func (r Record) check() error {
 			return fmt.Errorf("has the unknown figure %q", metric)
 		}
 		// A null reads as 0, which would pass for the best of latencies.
-		if value < 0 || value == 0 && info.better < 0 && metric != CPU {
+		if value < 0 || value == 0 && info.better != 0 {
 			return fmt.Errorf("has the impossible %s %g", metric, value)
 		}
 	}

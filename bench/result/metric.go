@@ -29,7 +29,7 @@ type metricInfo struct {
 	goUnit     string // in Go's benchmark format
 	goScale    float64
 	// better is +1 if more is better and -1 if less is. It is 0 for a figure
-	// that rests on a single sample, and so is too noisy to fail a build.
+	// that is too noisy to fail a build, such as one that rests on a single sample.
 	better float64
 }
 
@@ -45,7 +45,7 @@ var metrics = []metricInfo{
 	{Bandwidth, "bandwidth", "MB/s", "MB/s", 1, +1},
 	{BandwidthPeak, "peak", "MB/s", "peak-MB/s", 1, 0},
 	{Rate, "rate", "kmsg/s", "msg/s", 1e3, +1},
-	{CPU, "cpu", "%cpu", "cpu-percent", 1, -1},
+	{CPU, "cpu", "%cpu", "cpu-percent", 1, 0},
 }
 
 func (m Metric) info() (info metricInfo, known bool) {
@@ -60,6 +60,33 @@ func (m Metric) Unit() string {
 	info, _ := m.info()
 	return info.unit
 }
+
+// Derive sets one of the figures that follow from a record's operations and
+// time, and returns it. For [CPU], Seconds is processor time and Count the
+// milliseconds that passed. It panics for any other than those, [Latency],
+// [Bandwidth] and [Rate].
+func (r *Record) Derive(m Metric) (value float64) {
+	switch perSecond := float64(r.Operations) / r.Seconds; m {
+	case Latency:
+		value = 1e6 / perSecond
+	case Bandwidth:
+		value = float64(r.Bytes) * perSecond / 1e6
+	case Rate:
+		value = perSecond / 1e3
+	case CPU:
+		value = 1e3 / perSecond / float64(r.Count) * 100
+	default:
+		panic("result: " + m + " does not follow from operations and time")
+	}
+	if r.Figures == nil {
+		r.Figures = map[Metric]float64{}
+	}
+	r.Figures[m] = value
+	return value
+}
+
+// Gbits returns the record's bandwidth in Gb/s, or 0 if it has none.
+func (r Record) Gbits() float64 { return r.Figures[Bandwidth] / MBytesPerGbit }
 
 // metricsOf returns those that any of the records has.
 func metricsOf(records ...Record) []metricInfo {

@@ -34,6 +34,7 @@ func (o Outputs) wanted() []output {
 		{"--json", o.JSON, WriteJSON},
 		{"--csv", o.CSV, WriteCSV},
 		{"--gobench", o.GoBench, WriteGoBench},
+		{"--html", o.HTML, WriteHTML},
 	}, func(out output) bool { return out.path == "" })
 }
 

@@ -96,6 +96,9 @@ type Bucket struct {
 	Count int64   `json:"count"`
 }
 
+// PairTest names the records of a fabric's matrix: one port sending to one other.
+const PairTest = "pair"
+
 // Fabric is the verdict on a cluster. Its measurements are the run's records.
 type Fabric struct {
 	Ports []Port `json:"ports"`
@@ -106,8 +109,10 @@ type Fabric struct {
 // Port is one port of one rank.
 type Port struct {
 	// Name is unique in the run, such as "node7/mlx5_0:1".
-	Name     string `json:"name"`
-	Rank     int    `json:"rank"`
+	Name string `json:"name"`
+	Rank int    `json:"rank"`
+	// Rail is the port's place among its host's, from 0. Ports meet those of the same rail.
+	Rail     int    `json:"rail"`
 	Host     string `json:"host"`
 	Device   string `json:"device"` // NAME:PORT
 	Software bool   `json:"software_device"`

@@ -12,7 +12,7 @@ import (
 )
 
 func main() {
-	if err := rootCommand().Execute(); err != nil {
+	if err := commandCalled(os.Args[0]).Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "ib_bench:", err)
 		os.Exit(launch.ExitCode(err))
 	}
@@ -31,16 +31,20 @@ that job, in which ranks 0 and 1 form a pair, then 2 and 3, and so on.`,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return job.Run(cmd.Context(), bench.QuickSweep(), bench.Table(cmd.OutOrStdout()))
+			sweep := bench.QuickSweep()
+			sweep.Percentiles = job.Outputs.Any()
+			return job.Run(cmd.Context(), sweep, bench.Table(console(cmd, job.Outputs)))
 		},
 	}
 	addJobFlags(root, &job)
-	root.AddCommand(workloadsCommand(&job))
+	addOutputFlags(root, &job.Outputs)
+	root.AddCommand(sweepCommand(&job), workloadsCommand(&job), fabricCommand(), compareCommand(), reportCommand())
+	addRawCommands(root)
 	return root
 }
 
 func workloadsCommand(job *bench.Job) *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "workloads [flags] SECONDS NAME:ARG...",
 		Short: "Run the workloads on which ibex is compared with MPI libraries",
 		Long: `Run each workload and print "NAME:ARG value unit". A timed figure is the median of
@@ -56,9 +60,11 @@ five batches that together last about SECONDS.
 			if err != nil {
 				return err
 			}
-			return job.Run(cmd.Context(), suite, bench.Lines(cmd.OutOrStdout(), cmd.ErrOrStderr()))
+			return job.Run(cmd.Context(), suite, bench.Lines(console(cmd, job.Outputs), cmd.ErrOrStderr()))
 		},
 	}
+	addOutputFlags(cmd, &job.Outputs)
+	return cmd
 }
 
 func addJobFlags(cmd *cobra.Command, job *bench.Job) {

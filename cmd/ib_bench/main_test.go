@@ -60,6 +60,13 @@ func runLaunched(t *testing.T, ranks int, args string) outcome {
 	return outcome{stdout.String(), stderr.String(), err}
 }
 
+// skipInVM is for tests that use no RDMA device, and so would only be slower there.
+func skipInVM(t *testing.T) {
+	if rxetest.InVM() {
+		t.Skip("this test runs on the host")
+	}
+}
+
 func number(t *testing.T, text string) float64 {
 	n, err := strconv.ParseFloat(text, 64)
 	require.NoError(t, err)
@@ -73,7 +80,7 @@ func find(t *testing.T, pattern, text string) float64 {
 	return number(t, match[1])
 }
 
-const everyWorkload = "lat:8 rate:8 bw:65536 match:64 threads:4 allreduce:12 overlap:262144 idle:20"
+const everyWorkload = "lat:8 rate:8 bw:65536 bibw:16384 match:64 threads:4 allreduce:12 bcast:9 allgather:9 alltoall:9 barrier overlap:262144 idle:20"
 
 // checkLines expects a figure for each of specs, and nothing else.
 func checkLines(t *testing.T, o outcome, specs string) {
@@ -97,6 +104,7 @@ func checkTable(t *testing.T, o outcome, link string) {
 }
 
 func TestNoArgumentsPrintATable(t *testing.T) {
+	skipInVM(t)
 	t.Setenv("IBEX_LINK", "")
 	o := run(t, "")
 	checkTable(t, o, "shm")
@@ -105,6 +113,7 @@ func TestNoArgumentsPrintATable(t *testing.T) {
 }
 
 func TestWorkloads(t *testing.T) {
+	skipInVM(t)
 	t.Setenv("IBEX_LINK", "rc") // which the flag overrides
 	for flags, header := range map[string]string{
 		"--link shm":          `link: +shm\n(.*\n)*# memory: +plain`,
@@ -118,6 +127,7 @@ func TestWorkloads(t *testing.T) {
 }
 
 func TestJoinsALaunchersJob(t *testing.T) {
+	skipInVM(t)
 	prefix := filepath.Join(t.TempDir(), "cpu")
 	o := runLaunched(t, 4, "workloads --link shm --cpuprofile "+prefix+" 0.005 "+everyWorkload)
 	checkLines(t, o, everyWorkload)
@@ -130,6 +140,7 @@ func TestJoinsALaunchersJob(t *testing.T) {
 }
 
 func TestAnOddJobIsRefused(t *testing.T) {
+	skipInVM(t)
 	o := runLaunched(t, 3, "--link shm")
 	assert.Error(t, o.err)
 	assert.Contains(t, o.stderr, "start an even number")
@@ -137,6 +148,7 @@ func TestAnOddJobIsRefused(t *testing.T) {
 }
 
 func TestOneRanksFailureEndsTheOther(t *testing.T) {
+	skipInVM(t)
 	prefix := filepath.Join(t.TempDir(), "cpu")
 	require.NoError(t, os.Mkdir(prefix+".1.pprof", 0o700))
 	o := run(t, "workloads --link shm --cpuprofile "+prefix+" 0.005 lat:8")
@@ -146,11 +158,18 @@ func TestOneRanksFailureEndsTheOther(t *testing.T) {
 }
 
 func TestBadInputIsRefusedBeforeRanksStart(t *testing.T) {
+	skipInVM(t)
 	for args, want := range map[string]string{
 		"workload":                       "unknown command",
 		"workloads 1":                    "at least one workload",
 		"workloads lat:8 bw:8":           "want SECONDS",
 		"workloads 1 lat:8 bw:1G":        "from 8 to 16777216",
+		"--json /absent/run.json":        "cannot write /absent/run.json",
+		"sweep --sizes 8,4":              "from 8 bytes",
+		"fabric":                         "start it with a launcher",
+		"fabric --link tcp":              "takes no --link",
+		"fabric --min-gbits NaN":         "want a number",
+		"compare /absent/a /absent/b":    "no such file",
 		"--link udp":                     "shm, rc and tcp",
 		"--link rc --device absent0":     "link rc",
 		"--cpuprofile /absent/directory": "no folder",
