@@ -75,9 +75,9 @@ func (s *survey) askLink(device string) error {
 	return err
 }
 
-// explainRefusal takes apart the link's "rc: [no usable RDMA port: NAME: ]cause: cure".
+// explainRefusal takes apart the link's "[no usable RDMA port: NAME: ]cause: cure".
 func explainRefusal(check Check, subject string, refusal error) Finding {
-	text := strings.TrimPrefix(fmt.Sprint(refusal), "rc: ")
+	text := fmt.Sprint(refusal)
 	if rest, ok := strings.CutPrefix(text, "no usable RDMA port: "); ok {
 		_, text, _ = strings.Cut(rest, ": ")
 	}
