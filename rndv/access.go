@@ -227,7 +227,7 @@ func (p *peer) failAccess(o *op) {
 
 // noteLostUpdate is noteUndelivered for a Put or an atomic.
 func (e *Engine) noteLostUpdate(o *op) {
-	if p := e.peers[o.context.members[o.Rank]]; p != nil && p.undelivered == nil && o.status.Err != nil {
-		p.undelivered = fmt.Errorf("a Put or an atomic failed: %w", o.status.Err)
+	if o.status.Err != nil {
+		e.keepFailure(o, fmt.Errorf("a Put or an atomic failed: %w", o.status.Err))
 	}
 }

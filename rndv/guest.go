@@ -1,6 +1,7 @@
 package rndv
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ibex-rdma/ibex/internal/wire"
@@ -28,7 +29,7 @@ const maxGuestFailures = 8
 
 type guestState struct {
 	memberships int
-	families    map[wire.Family]struct{} // of the contexts that it has been in
+	families    map[wire.Family][]PeerID // of the contexts that it has been in, with their members
 	leaving     bool                     // its last context has gone
 	reported    bool                     // it was gone by then, so the program has seen that or did not care
 	linger      *time.Timer
@@ -36,12 +37,13 @@ type guestState struct {
 }
 
 // NewGuest names a peer that the caller will put in a context and then Attach.
+// If it is in none by then, Attach hangs up.
 func (e *Engine) NewGuest() PeerID {
 	e.lock()
 	defer e.unlock()
 	p := e.peer(firstGuest + e.guests)
 	e.guests++
-	p.dialed, p.families = true, map[wire.Family]struct{}{}
+	p.dialed, p.families = true, map[wire.Family][]PeerID{}
 	return p.id
 }
 
@@ -66,7 +68,7 @@ func (c *Context) holdGuests() {
 	c.holdsGuests = true
 	c.eachGuest(func(p *peer) {
 		p.memberships++
-		p.families[c.name.Family] = struct{}{}
+		p.families[c.name.Family] = c.members
 	})
 }
 
@@ -98,20 +100,34 @@ func (p *peer) advanceLeave() {
 	if p.linger != nil {
 		p.linger.Stop()
 	}
-	if err := p.doubt(); err != nil && !p.reported && len(e.failures) < maxGuestFailures {
-		e.failures = append(e.failures, err)
+	if err := p.doubt(); err != nil && (!p.reported || p.undelivered != nil) {
+		e.noteGuestFailure(err)
 	}
 	if p.control != nil {
 		e.departed[p.route.Link] = e.departed[p.route.Link].plus(p.stats)
 	}
 	delete(e.peers, p.id)
-	for family := range p.families {
-		delete(e.families, family)
+	for family, members := range p.families {
+		// Its ordinal is what tells a late message from an early one.
+		if !slices.ContainsFunc(members, e.maySend) {
+			delete(e.families, family)
+		}
 	}
 	for c := range p.early {
 		if delete(c.channels, p); len(c.channels) == 0 {
 			delete(e.contexts, c.name)
 		}
+	}
+}
+
+// maySend reports whether id is another process, from which something can still come.
+func (e *Engine) maySend(id PeerID) bool {
+	return id != e.cfg.Self && (!id.Guest() || e.peers[id] != nil)
+}
+
+func (e *Engine) noteGuestFailure(err error) {
+	if len(e.failures) < maxGuestFailures {
+		e.failures = append(e.failures, err)
 	}
 }
 

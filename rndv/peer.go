@@ -97,6 +97,10 @@ func (e *Engine) Attach(id PeerID, c link.Connection, err error) {
 		p := e.peer(id)
 		p.dialed, p.answered = true, true
 		defer e.dropTold()
+		if id.Guest() && p.memberships == 0 {
+			p.leaving = true
+			p.markGone(cmp.Or(err, errGuestLeft))
+		}
 		if err != nil {
 			p.lose(err)
 			return

@@ -55,7 +55,7 @@ func (e *Engine) OpenStream(conn link.Connection) (*Stream, error) {
 	}
 	e.lock()
 	defer e.unlock()
-	delete(e.contexts, c.name) // nothing looks it up, and each connect and loss visits them all
+	c.drop() // nothing looks it up, and each connect and loss visits them all
 	s := &Stream{engine: e, channel: c.channelTo(0)}
 	s.channel.bound = true
 	s.channel.peer.byteStream, s.channel.peer.credit = s, streamWindow

@@ -137,9 +137,17 @@ func (e *Engine) noteUndelivered(o *op) {
 		e.noteLostUpdate(o)
 	}
 	if lost, ok := errors.AsType[*PeerError](o.status.Err); ok && o.Kind.sends() {
-		if p := e.peers[o.context.members[o.Rank]]; p != nil && p.undelivered == nil {
-			p.undelivered = fmt.Errorf("a send with tag %d failed: %w", o.Tag, lost.Err)
-		}
+		e.keepFailure(o, fmt.Errorf("a send with tag %d failed: %w", o.Tag, lost.Err))
+	}
+}
+
+// keepFailure books err on o's peer, which may be a guest that is forgotten.
+func (e *Engine) keepFailure(o *op, err error) {
+	switch p := e.peers[o.context.members[o.Rank]]; {
+	case p == nil:
+		e.noteGuestFailure(&PeerError{Rank: Undefined, Err: err})
+	case p.undelivered == nil:
+		p.undelivered = err
 	}
 }
 
@@ -281,7 +289,7 @@ func (e *Engine) outcome() []error {
 	if e.aborted != nil {
 		return []error{&PeerError{Rank: e.aborted.Rank, Err: e.aborted}}
 	}
-	errs := e.failures
+	errs := slices.Clone(e.failures)
 	for _, id := range slices.Sorted(maps.Keys(e.peers)) {
 		errs = append(errs, e.peers[id].doubt())
 	}

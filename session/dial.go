@@ -35,8 +35,10 @@ func (s *Session) Listen(ctx context.Context, address, key string) (*Listener, e
 func (s *Session) listen(address string, pass mesh.Pass) (_ *Listener, err error) {
 	l := &Listener{session: s, waiting: make(chan caller, mesh.Backlog)}
 	l.calls, err = s.door.Listen("tcp", address, pass, func(g mesh.Guest) {
-		if comm, err := s.pairWith(g, 0, nil); err == nil { // or else the session is ending
+		if comm, err := s.pairWith(g, 0, nil); err == nil {
 			l.waiting <- caller{comm, g.Taken}
+		} else { // the session is ending or full, and has hung up
+			g.Taken()
 		}
 	})
 	if err != nil {

@@ -12,7 +12,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ibex-rdma/ibex/internal/mesh"
 	"github.com/ibex-rdma/ibex/session"
+	"github.com/ibex-rdma/ibex/soft-roce/rxetest"
 )
 
 const testKey = "a key for tests"
@@ -155,4 +157,25 @@ func TestJoinLeavesTheConnectionToTheProgram(t *testing.T) {
 		})
 		require.ErrorIs(t, errorOf(ends[0].session.Join(soon(t), conns[0], testKey, nil)), context.DeadlineExceeded)
 	})
+}
+
+func TestListenerAtTheCommunicatorLimitHangsUp(t *testing.T) {
+	if rxetest.InVM() {
+		t.Skip("no link is involved, and the run on the host is many times faster")
+	}
+	ctx := testContext(t)
+	server, client := alone(t, session.Options{}), alone(t, session.Options{})
+	l, self := listen(t, server), world(t, server)
+	var last *session.Comm
+	for comm, err := self.Dup(ctx); err == nil; comm, err = self.Dup(ctx) {
+		last = comm
+	}
+	for range mesh.Backlog + 1 {
+		comm := must(client.Dial(ctx, l.Addr().String(), testKey, nil))(t)
+		require.ErrorIs(t, errorOf(comm.Recv(ctx, nil, 0, 0)), session.ErrPeerClosed)
+		comm.Free()
+	}
+	last.Free()
+	a, b := call(t, l, server, client)
+	connect(t, a, b)
 }
