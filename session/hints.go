@@ -19,6 +19,18 @@ import (
 // ignored; a bad value for a known one is an error.
 type Info map[string]string
 
+func canonical(text string) string { return strings.ToLower(strings.TrimSpace(text)) }
+
+// value returns what info holds for key, however that is spelled.
+func (info Info) value(key string) (value string) {
+	for _, given := range slices.Sorted(maps.Keys(info)) {
+		if canonical(given) == key {
+			value = info[given]
+		}
+	}
+	return value
+}
+
 // The hints. Each binds only the process that sets it, and no collective.
 const (
 	// HintAllowOvertaking lets a receive take a message that has fully arrived
@@ -129,7 +141,7 @@ func (h hints) with(info Info) (hints, error) {
 	overtaking := h.AllowOvertaking
 	var errs []error
 	for _, given := range slices.Sorted(maps.Keys(info)) {
-		key := strings.ToLower(strings.TrimSpace(given))
+		key := canonical(given)
 		if key == overtakeAlias {
 			key = HintAllowOvertaking
 		}
@@ -139,7 +151,7 @@ func (h hints) with(info Info) (hints, error) {
 		}
 		if value := info[given]; len(value) > MaxHintLength {
 			errs = append(errs, fmt.Errorf("%w: hint %s has %d bytes; the limit is %d", ErrInvalid, key, len(value), MaxHintLength))
-		} else if err := hint.set(&h, strings.ToLower(strings.TrimSpace(value))); err != nil {
+		} else if err := hint.set(&h, canonical(value)); err != nil {
 			errs = append(errs, fmt.Errorf("%w: hint %s: %w", ErrInvalid, key, err))
 		}
 		// Messages may already have overtaken others, so order cannot be promised again.

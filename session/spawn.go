@@ -68,13 +68,14 @@ func (s *Session) Spawn(ctx context.Context, n int, command []string, info Info)
 	}
 	comm, err := s.newComm(spawnFamily(key), Group{s, b.members}, info)
 	if err != nil {
+		b.loseAbsent()
 		return nil, nil, err
 	}
-	spec := launch.Spec{Ranks: n, Command: command, Dir: info[SpawnDir], Env: []string{
+	spec := launch.Spec{Ranks: n, Command: command, Dir: info.value(SpawnDir), Env: []string{
 		"IBEX_LINK=" + s.options.Link,
 		config.EnvMemoryKinds + "=" + comm.Info()[HintMemoryAllocKinds],
 	}}
-	for entry := range strings.Lines(info[SpawnEnv]) {
+	for entry := range strings.Lines(info.value(SpawnEnv)) {
 		spec.Env = append(spec.Env, strings.TrimRight(entry, "\r\n"))
 	}
 	children, err := b.raise(ctx, key, spec)

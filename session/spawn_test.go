@@ -64,3 +64,10 @@ func TestSpawnThatFails(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.NoError(t, s.Finalize(testContext(t)))
 }
+
+func TestSpawnKeysInAnyCase(t *testing.T) {
+	s, dir := alone(t, session.Options{}), t.TempDir()
+	_, _, err := s.Spawn(testContext(t), 1, []string{"sh", "-c", `test "$(pwd -P)" = "$(cd "$WANTED" && pwd -P)" && test -n "$WANTED"`},
+		session.Info{" WDIR": dir, "Env": "WANTED=" + dir})
+	require.ErrorContains(t, err, "without calling Parent")
+}
