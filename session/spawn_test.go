@@ -68,6 +68,6 @@ func TestSpawnThatFails(t *testing.T) {
 func TestSpawnKeysInAnyCase(t *testing.T) {
 	s, dir := alone(t, session.Options{}), t.TempDir()
 	_, _, err := s.Spawn(testContext(t), 1, []string{"sh", "-c", `test "$(pwd -P)" = "$(cd "$WANTED" && pwd -P)" && test -n "$WANTED"`},
-		session.Info{" WDIR": dir, "Env": "WANTED=" + dir})
+		session.Info{"WDIR": dir, "Env": "WANTED=" + dir})
 	require.ErrorContains(t, err, "without calling Parent")
 }
