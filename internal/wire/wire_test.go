@@ -30,6 +30,7 @@ func FuzzParsers(f *testing.F) {
 	f.Add(Transfer{Length: -1}.Append(nil))
 	f.Add(Name{Family{1, 2}, 3}.Append(nil))
 	f.Add(Signal{Close, 1, 2, Fault{Lost, 3, "text"}}.Marshal())
+	f.Add(Key{RegionID{1, 2}, 3, 4, "grant"}.Append(nil))
 	f.Fuzz(func(t *testing.T, b []byte) {
 		if h, size := Peek(b); size > 0 {
 			assert.Equal(t, b[:size], h.Append(nil, b[HeaderSize:size]))
@@ -37,6 +38,12 @@ func FuzzParsers(f *testing.F) {
 		if transfer, err := ParseTransfer(b); err == nil {
 			assert.GreaterOrEqual(t, transfer.Length, 0)
 			assert.Equal(t, b, transfer.Append(nil))
+		}
+		if ask, rest, err := ParseAsk(b); err == nil {
+			assert.Equal(t, b, append(ask.Append(nil), rest...))
+		}
+		if key, err := ParseKey(b); err == nil {
+			assert.Equal(t, b, key.Append(nil))
 		}
 		if name, err := ParseName(b); err == nil {
 			assert.Equal(t, b, name.Append(nil))
