@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"syscall"
 	"time"
 
 	"github.com/ibex-rdma/ibex/cgo"
@@ -117,6 +118,9 @@ func (c *CMConn) InitQP(qp *QP, access Access) error {
 }
 
 func (c *CMConn) suits(call string, qp *QP) error {
+	if qp.pd.device.attr.Transport != TransportIB {
+		return failed(call, "an iWARP device", syscall.EOPNOTSUPP, cures{syscall.EOPNOTSUPP: "use InfiniBand or RoCE"})
+	}
 	if qp.kind != RC || qp.pd.device.Name() != c.id.device {
 		return invalid(call, fmt.Sprintf("%s on %s", qp, qp.pd.device.Name()), "the route needs an RC queue pair on "+c.id.device)
 	}

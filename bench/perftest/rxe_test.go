@@ -4,6 +4,8 @@ package perftest
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"os/exec"
 	"runtime"
@@ -148,6 +150,13 @@ func TestStockClientIsNamed(t *testing.T) {
 		client := stock(ctx, t, flags, "-p", port, ip)
 		outcome := make(chan error)
 		go func() { outcome <- Server{Host: host, Once: true, WatchCM: true}.Serve(ctx, listener) }()
+		// The server is up once it has hung up on a silent caller.
+		probe, err := net.DialTCP("tcp", nil, listener.Addr().(*net.TCPAddr))
+		require.NoError(t, err)
+		require.NoError(t, probe.CloseWrite())
+		_, err = io.ReadAll(probe)
+		require.NoError(t, errors.Join(err, probe.Close()))
+
 		assert.Error(t, client.Run())
 		assert.ErrorIs(t, <-outcome, ErrStockPeer, flags)
 	}
