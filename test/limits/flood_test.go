@@ -118,10 +118,18 @@ func TestDistinctTagsReceivedInReverse(t *testing.T) {
 			return
 		}
 		require.NoError(t, r.Barrier(ctx))
-		body := make([]byte, floodSize)
+		_, err := r.Probe(ctx, 1, count-1)
+		require.NoError(t, err)
+		bodies, recvs := make([]byte, count*floodSize), make([]session.Request, count)
 		for tag := count - 1; tag >= 0; tag-- {
-			if _, err := r.Recv(ctx, body, 1, tag); err != nil || binary.LittleEndian.Uint64(body) != uint64(tag) {
-				t.Fatalf("tag %d gave %x and the error %v", tag, body, err)
+			if recvs[tag], err = r.Irecv(bodies[tag*floodSize:][:floodSize], 1, tag); err != nil {
+				t.Fatal(err)
+			}
+		}
+		require.NoError(t, session.WaitAll(ctx, recvs, nil))
+		for tag := range count {
+			if got := binary.LittleEndian.Uint64(bodies[tag*floodSize:]); got != uint64(tag) {
+				t.Fatalf("the message with tag %d holds %d", tag, got)
 			}
 		}
 	})
