@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -40,24 +42,35 @@ func playVictim(ctx context.Context, address string) error {
 	if err != nil {
 		return err
 	}
-	return talk(ctx, comm)
+	return talk(ctx, comm, sync.OnceFunc(func() { fmt.Println() }))
 }
 
-// talk exchanges messages with a caller, or as one, until that fails.
-func talk(ctx context.Context, comm *session.Comm) error {
+// talk exchanges messages with a caller, or as one, until that fails. It calls
+// each after every exchange.
+func talk(ctx context.Context, comm *session.Comm, each func()) error {
 	seed := []uint64{rand.Uint64()}
 	err := session.Bcast(ctx, comm, seed, 0)
 	for c := converse(comm, seed[0]); err == nil; {
 		err = c.exchange(ctx)
+		each()
 	}
 	return err
 }
 
-// killCallers starts one caller of the other host after another, and kills each.
-// Short lives are the likeliest, so that some end in the handshake.
+// A victim prints an empty line at each of these stages.
+type stage int
+
+const (
+	dialing stage = iota + 1
+	talking
+)
+
+// killCallers starts one caller of the other host after another, and kills each
+// at a random time after a stage. Time alone would not do: on a slow machine,
+// every caller would die in its handshake.
 func (h *host) killCallers(ctx context.Context, end time.Time) error {
-	for time.Now().Before(end) {
-		if err := h.killCaller(ctx, rand.N(125*time.Millisecond<<rand.N(7))); err != nil {
+	for n := 0; time.Now().Before(end); n++ {
+		if err := h.killCaller(ctx, [...]stage{talking, dialing}[n%2], rand.N(125*time.Millisecond<<rand.N(5))); err != nil {
 			return err
 		}
 		tally.kills.Add(1)
@@ -65,17 +78,21 @@ func (h *host) killCallers(ctx context.Context, end time.Time) error {
 	return nil
 }
 
-func (h *host) killCaller(ctx context.Context, life time.Duration) error {
+func (h *host) killCaller(ctx context.Context, after stage, life time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
 	cmd.Env, cmd.Stderr = append(os.Environ(), victimVariable+"="+address(1-h.number)), os.Stderr
-	dialing, err := cmd.StdoutPipe()
+	progress, err := cmd.StdoutPipe()
 	if err != nil {
 		return err
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	_, _ = dialing.Read(make([]byte, 1)) // Wait tells of an early end
+	if _, err := io.ReadFull(progress, make([]byte, after)); err != nil {
+		return fmt.Errorf("a caller did not reach stage %d: %w", after, cmd.Wait())
+	}
 	time.Sleep(life)
 	_ = cmd.Process.Kill()
 	if err := cmd.Wait(); cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() != syscall.SIGKILL {
@@ -93,7 +110,7 @@ func (h *host) serveCallers(ctx context.Context) error {
 		} else if err != nil {
 			return err
 		}
-		err = talk(ctx, comm)
+		err = talk(ctx, comm, func() {})
 		comm.Free()
 		if lost, ok := errors.AsType[*session.PeerError](err); ok && lost.Rank == 1 {
 			tally.deaths.Add(1)
