@@ -112,13 +112,20 @@ func (m *machine) send(message guest.Message) error {
 	return nil
 }
 
+// steps says what a guest has done when it sends each message of the start-up sequence.
+var steps = map[guest.Kind]string{
+	guest.Hello:   "boot",
+	guest.Ready:   "set up its files and device",
+	guest.Started: "start the command",
+}
+
 // expect receives the next message of the start-up sequence.
 func (m *machine) expect(kind guest.Kind) (guest.Message, error) {
 	limit := time.AfterFunc(bootTimeout, m.stop)
 	message, err := m.receive()
 	switch {
 	case !limit.Stop():
-		err = m.failure(fmt.Sprintf("did not boot in %v (if KVM is at fault, use --accel tcg)", bootTimeout))
+		err = m.failure(fmt.Sprintf("did not %s in %v (if KVM is at fault, use --accel tcg)", steps[kind], bootTimeout))
 	case err == nil && message.Kind != kind:
 		err = m.failure(fmt.Sprintf("sent message %d in place of %d", message.Kind, kind))
 	}
