@@ -19,11 +19,13 @@ type Limits struct {
 }
 
 func (l Limits) of(m Metric) *float64 {
-	if m == LatencyP99 || m == LatencyP999 {
+	if m.isTail() {
 		return l.Tail
 	}
 	return l.Typical
 }
+
+func (m Metric) isTail() bool { return m == LatencyP99 || m == LatencyP999 }
 
 // Compare prints the figures of two runs side by side. It fails if they have
 // none in common, or if one that has a limit is past it or has gone missing.
@@ -62,7 +64,7 @@ func Compare(w io.Writer, before, after *Run, limits Limits) error {
 				percent := (now - was) / was * 100
 				shown, change = figure(now), fmt.Sprintf("%+.1f%%", percent)
 				breach = limit != nil && -info.better*percent > *limit
-			case len(next.Figures) > 0 && info.metric == LatencyP999:
+			case len(next.Figures) > 0 && info.metric.isTail():
 				breach = false // it comes and goes with the number of samples
 			}
 			if breach && limit != nil {

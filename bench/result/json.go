@@ -61,6 +61,9 @@ func parse(data []byte) (*Run, error) {
 	if err := decoder.Decode(&run); err != nil {
 		return nil, damaged(err)
 	}
+	if run.Command == "" {
+		return nil, damaged(errors.New("it names no command"))
+	}
 	for i, record := range run.Records {
 		if err := record.check(); err != nil {
 			return nil, damaged(fmt.Errorf("record %d %w", i+1, err))

@@ -90,6 +90,7 @@ func TestOtherFilesAreRefused(t *testing.T) {
 		"":                                     "damaged",
 		good[:len(good)/2]:                     "unexpected end",
 		good + good:                            "after top-level value",
+		`{"ib_bench_format": 1}`:               "names no command",
 		`{"results": {}}`:                      "no ib_bench_format",
 		edit(`"sweep"`, `sweep`):               "line 3",
 		edit(`"records"`, `"record"`):          `unknown field "record"`,

@@ -51,7 +51,7 @@ func NewRun(command string) *Run {
 type Case struct {
 	Test  string `json:"test"`
 	Bytes int    `json:"size_bytes,omitempty"`
-	// Count is the argument of a test that takes no size.
+	// Count is the argument of a test that takes no size, or tells the repeats of one apart.
 	Count int `json:"count,omitempty"`
 	// From and To are names of a fabric's ports.
 	From string `json:"from,omitempty"`
@@ -60,8 +60,11 @@ type Case struct {
 
 func (c Case) String() string {
 	name := c.Test
-	if arg := max(c.Bytes, c.Count); arg > 0 {
-		name += ":" + strconv.Itoa(arg)
+	if c.Bytes > 0 {
+		name += ":" + strconv.Itoa(c.Bytes)
+	}
+	if c.Count > 0 {
+		name += ":" + strconv.Itoa(c.Count)
 	}
 	if c.From != "" {
 		name += " from " + c.From

@@ -78,7 +78,10 @@ func (c Case) goName() string {
 		name += "/to=" + word(OneLine(c.To))
 	}
 	if c.Count > 0 {
-		return name + "/count=" + strconv.Itoa(c.Count)
+		name += "/count=" + strconv.Itoa(c.Count)
+	}
+	if c.Count > 0 && c.Bytes == 0 {
+		return name
 	}
 	return name + "/bytes=" + strconv.Itoa(c.Bytes)
 }
