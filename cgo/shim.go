@@ -2,10 +2,6 @@ package cgo
 
 /*
 #cgo LDFLAGS: -ldl
-#cgo nocallback ibex_post
-#cgo noescape ibex_post
-#cgo nocallback ibex_poll
-#cgo noescape ibex_poll
 
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -26,17 +22,22 @@ static void *ibex_call_pointer(word fn, word a, word b, word c, word d, word e) 
 	return ((void *(*)(word, word, word, word, word))fn)(a, b, c, d, e);
 }
 
-typedef struct { int status; word refused; } ibex_posted;
+// The data path is entered through enter, which passes one pointer.
+typedef struct { word fn, queue, requests, extra; } ibex_data_call;
 
-static ibex_posted ibex_post(word fn, word queue, char *chain) {
-	ibex_posted result = {0, (word)chain};
-	result.status = ((int (*)(word, void *, word *))fn)(queue, chain, &result.refused);
-	return result;
+// extra returns the first request that was refused.
+static int ibex_post(ibex_data_call *c) {
+	c->extra = c->requests;
+	return ((int (*)(word, word, word *))c->fn)(c->queue, c->requests, &c->extra);
 }
 
-static int ibex_poll(word fn, word cq, int count, char *completions) {
-	return ((int (*)(word, int, void *))fn)(cq, count, completions);
+// extra is the room for completions.
+static int ibex_poll(ibex_data_call *c) {
+	return ((int (*)(word, int, word))c->fn)(c->queue, (int)c->extra, c->requests);
 }
+
+static void *ibex_post_entry(void) { return ibex_post; }
+static void *ibex_poll_entry(void) { return ibex_poll; }
 
 // dlerror is per thread, so it is read in the call that failed.
 static void *ibex_open(const char *name, char *why, size_t size) {
@@ -92,13 +93,23 @@ func callPointer(fn function, args arguments) (unsafe.Pointer, error) {
 	return result, errno
 }
 
+// dataCall mirrors ibex_data_call.
+type dataCall struct {
+	fn              function
+	queue, requests unsafe.Pointer
+	extra           uintptr
+}
+
+var postEntry, pollEntry = C.ibex_post_entry(), C.ibex_poll_entry()
+
 // callPost returns the status and the address of the first request refused.
-// Here and in callPoll, a pointer to char spares the run-time pointer check.
 func callPost(fn function, queue, chain unsafe.Pointer) (status int, refused uintptr) {
-	result := C.ibex_post(C.word(fn), C.word(uintptr(queue)), (*C.char)(chain))
-	return int(result.status), uintptr(result.refused)
+	call := dataCall{fn: fn, queue: queue, requests: chain}
+	status = int(enter(postEntry, unsafe.Pointer(&call)))
+	return status, call.extra
 }
 
 func callPoll(fn function, cq unsafe.Pointer, count int, completions unsafe.Pointer) int {
-	return int(C.ibex_poll(C.word(fn), C.word(uintptr(cq)), C.int(count), (*C.char)(completions)))
+	call := dataCall{fn, cq, completions, uintptr(count)}
+	return int(enter(pollEntry, unsafe.Pointer(&call)))
 }
