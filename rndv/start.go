@@ -130,9 +130,11 @@ func (e *Engine) see(ctx context.Context, o *op) *Status {
 	if o.phase.pending() {
 		if err := e.await(ctx, o); err != nil {
 			e.abandon(o, err)
+			e.flush()
 		}
+	} else {
+		e.flush() // or else waiting has, and what is held now is for others to share
 	}
-	e.flush()
 	if o.status.Canceled { // by Finalize
 		o.status.Canceled, o.status.Err = false, errSessionClosed
 	}
