@@ -40,6 +40,8 @@ func TestFloodAtARankThatSleeps(t *testing.T) {
 		} else {
 			flood(ctx, t, r, count)
 		}
+		// A small flood leaves at once, and the sleeper's wildcard needs a live source.
+		require.NoError(t, r.Barrier(ctx))
 	})
 }
 
