@@ -15,6 +15,8 @@ IN_GRPC := $(if $(GRPC),cd $(GRPC) &&,@:)
 
 # A test that lacks a prerequisite fails instead of skipping.
 export IBEX_TEST_STRICT := 1
+# The race detector would otherwise wait a second as each process ends.
+export GORACE ?= atexit_sleep_ms=0
 
 .PHONY: test test-host test-rxe soak builds deps lint
 .NOTPARALLEL:

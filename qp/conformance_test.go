@@ -25,7 +25,7 @@ func TestConformanceOnFake(t *testing.T) {
 		})},
 	} {
 		t.Run(name, func(t *testing.T) {
-			fabric := fake.NewFabric(t)
+			fabric := newFabric(t)
 			linktest.Run(t, func(t *testing.T, host link.Host) link.Link {
 				return openOn(t, fabric.Host(c.personality(fabric)), host, c.Config)
 			})

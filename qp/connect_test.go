@@ -68,7 +68,7 @@ func TestOpenExplainsWhatIsWrong(t *testing.T) {
 		{adapters{infiniBand}, Config{PKey: 0x8001}, "not in partition 0x8001: choose from [0x7fff 0xffff]"},
 		{adapters{roce}, Config{ServiceLevel: 16}, "service level is 16: it must be from 0 to 15"},
 	} {
-		system := c.host(fake.NewFabric(t))
+		system := c.host(newFabric(t))
 		c.System = system
 		_, err := Open(linktest.NewHost(t), c.Config)
 		assert.ErrorContains(t, err, c.want)
@@ -106,7 +106,7 @@ func TestPathChoice(t *testing.T) {
 		"named pkey":   {a: adapters{infiniBand, pkeys(0x8005)}, b: adapters{pkeys(0xffff, 5)}, config: Config{PKey: 5}, want: "mlx5_1:1"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			fabric := fake.NewFabric(t)
+			fabric := newFabric(t)
 			var log bytes.Buffer
 			c.config.Logger = slog.New(slog.NewTextHandler(&log, nil))
 			m, n := nodeOn(t, c.a.host(fabric), c.config), nodeOn(t, c.b.host(fabric), Config{})
@@ -149,7 +149,7 @@ func TestConnectExplainsWhatIsWrong(t *testing.T) {
 		{at("10.0.0.1"), at("fd00::2"), []string{"IP family", "::ffff:10.0.0.1", "fd00::2"}},
 		{pkeys(0x7fff), pkeys(0x7fff), []string{"full member"}},
 	} {
-		fabric := fake.NewFabric(t)
+		fabric := newFabric(t)
 		m, n := nodeOn(t, fabric.Host(c.a(fabric)), Config{}), nodeOn(t, fabric.Host(c.b(fabric)), Config{})
 		a, b, err := linktest.Dial(m, n)
 		for _, want := range c.want {
@@ -162,7 +162,7 @@ func TestConnectExplainsWhatIsWrong(t *testing.T) {
 }
 
 func TestBlockedRoCEIsExplainedOnce(t *testing.T) {
-	fabric := fake.NewFabric(t)
+	fabric := newFabric(t)
 	_, _, err := linktest.Dial(nodeOn(t, adapters{roce}.host(fabric), Config{}), nodeOn(t, adapters{roce.with(narrow)}.host(fabric), Config{}))
 	require.Error(t, err)
 	leader, follower, _ := strings.Cut(err.Error(), "\n")
@@ -172,7 +172,7 @@ func TestBlockedRoCEIsExplainedOnce(t *testing.T) {
 }
 
 func TestMemlockLimits(t *testing.T) {
-	fabric := fake.NewFabric(t)
+	fabric := newFabric(t)
 	node := func(limit int) *linktest.Node {
 		return nodeOn(t, fabric.Host(fabric.RoCE()).LimitMemlock(limit), Config{})
 	}

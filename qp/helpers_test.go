@@ -8,7 +8,15 @@ import (
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/link/linktest"
 	"github.com/ibex-rdma/ibex/qp/fake"
+	"github.com/ibex-rdma/ibex/soft-roce/rxetest"
 )
+
+func newFabric(tb testing.TB) *fake.Fabric {
+	if rxetest.InVM() {
+		tb.Skip("the fake adapter is tested on the host, where it is the same and far quicker")
+	}
+	return fake.NewFabric(tb)
+}
 
 // personality is a kind of fake adapter.
 type personality func(*fake.Fabric) *fake.Adapter
@@ -54,7 +62,7 @@ type lab struct {
 }
 
 func newLab(tb testing.TB, kind personality, config Config) *lab {
-	return &lab{fake.NewFabric(tb), tb, kind, config}
+	return &lab{newFabric(tb), tb, kind, config}
 }
 
 func (l *lab) node() *linktest.Node { return nodeOn(l.tb, l.Host(l.kind(l.Fabric)), l.config) }

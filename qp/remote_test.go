@@ -203,7 +203,7 @@ func TestStaleKeysCostOneSidedServiceNothing(t *testing.T) {
 
 func TestLaneThatCannotBeReplacedLeavesFrames(t *testing.T) {
 	var log bytes.Buffer
-	fabric := fake.NewFabric(t)
+	fabric := newFabric(t)
 	a := newMember(t, 0, adapters{roce}.host(fabric), Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	b := newMember(t, 1, adapters{roce.with(func(a *fake.Adapter) { a.QPsEver = 2 })}.host(fabric), Config{})
 	join(a, b)
@@ -216,7 +216,7 @@ func TestLaneThatCannotBeReplacedLeavesFrames(t *testing.T) {
 }
 
 func TestExposureCoversEveryDeviceAndEndsWithItsRegion(t *testing.T) {
-	fabric := fake.NewFabric(t)
+	fabric := newFabric(t)
 	a := newMember(t, 0, adapters{roce}.host(fabric), Config{})
 	b := newMember(t, 1, adapters{infiniBand, roce}.host(fabric), Config{})
 	require.NoError(t, b.expose(make([]byte, 8), readWrite).Close())
@@ -245,7 +245,7 @@ func TestExposureHasJustItsRangeAndAccess(t *testing.T) {
 
 func TestRegionOverTheMemlockLimitIsServedInFrames(t *testing.T) {
 	var log bytes.Buffer
-	fabric := fake.NewFabric(t)
+	fabric := newFabric(t)
 	a := newMember(t, 0, adapters{roce}.host(fabric), Config{})
 	b := newMember(t, 1, adapters{roce}.host(fabric).LimitMemlock(regionSize), Config{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 	region := b.expose(make([]byte, regionSize), readWrite)

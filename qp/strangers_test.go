@@ -11,7 +11,6 @@ import (
 
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/link/linktest"
-	"github.com/ibex-rdma/ibex/qp/fake"
 	"github.com/ibex-rdma/ibex/qp/internal/adapter"
 	"github.com/ibex-rdma/ibex/verbs"
 )
@@ -64,7 +63,7 @@ func TestStrangersGetNoRemoteAccess(t *testing.T) {
 }
 
 func TestStrangersProveThePathToo(t *testing.T) {
-	fabric, config := fake.NewFabric(t), Config{Strangers: true}
+	fabric, config := newFabric(t), Config{Strangers: true}
 	server := nodeOn(t, adapters{roce}.host(fabric), config)
 	a, b := linktest.Connect(t, server, nodeOn(t, adapters{roce.with(narrow), roce}.host(fabric), config))
 	assert.Contains(t, b.Conn.Traits().Path, "mlx5_1:1")

@@ -20,11 +20,9 @@ var (
 	ibBench = flag.String("ib_bench", "ib_bench", "the ib_bench to run")
 	rounds  = flag.Int("rounds", 5, "how often each contender runs each workload")
 	seconds = flag.String("seconds", "0.15", "the time given to one measurement")
+	limit   = flag.Duration("limit", 10*time.Second, "ends a contender that crawls, as some do with many threads")
 	ranks   = flag.Int("ranks", 2, "the number of ranks")
 )
-
-// runLimit ends a contender that hangs or crawls, as some do with many threads.
-const runLimit = 2 * time.Minute
 
 func main() {
 	log.SetFlags(0)
@@ -75,11 +73,11 @@ func measure(c contender, link string, specs []string) []sample {
 	if link == "shm" {
 		place = findPlacement
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), runLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), *limit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, c.command[0], slices.Concat(c.command[1:], []string{*seconds}, specs)...)
 	cmd.Env = append(os.Environ(), "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1")
-	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 10*time.Second
+	cmd.Cancel, cmd.WaitDelay = func() error { return cmd.Process.Signal(os.Interrupt) }, 3*time.Second
 
 	before := place()
 	out, err := cmd.Output()
