@@ -58,7 +58,8 @@ func (s *spinner) look(worked bool) spinStep {
 	}
 	switch {
 	case worked:
-	case now-s.idleSince > minSpin+s.budget:
+	case now-s.idleSince > minSpin+s.budget,
+		now-s.idleSince > minSpin && now < s.hoggedUntil: // the hog may be a peer with much to do
 		s.gaveUp = true
 		return sleep
 	case s.crowded && now-s.lastShare > 10*shareEvery, !s.crowded && now-s.lastShare > shareEvery:
