@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/ibex-rdma/ibex/internal/mesh"
+	"github.com/ibex-rdma/ibex/internal/memcheck"
 	"github.com/ibex-rdma/ibex/rndv"
 )
 
@@ -34,6 +35,9 @@ func newConn(e *engine, network string, g mesh.Guest) (*Conn, error) {
 // Read implements [net.Conn]. It returns io.EOF only if the peer closed, and only
 // after all that it wrote.
 func (c *Conn) Read(b []byte) (int, error) {
+	if err := memcheck.Check(b, memcheck.Write); err != nil {
+		return 0, c.wrap("read", err)
+	}
 	n, err := c.stream.Read(b)
 	return n, c.wrap("read", err)
 }
@@ -41,6 +45,9 @@ func (c *Conn) Read(b []byte) (int, error) {
 // Write implements [net.Conn]. It blocks while the peer has 1 MiB unread. The
 // bytes that it counts are sent even if it times out, and no others.
 func (c *Conn) Write(b []byte) (int, error) {
+	if err := memcheck.Check(b, memcheck.Read); err != nil {
+		return 0, c.wrap("write", err)
+	}
 	n, err := c.stream.Write(b)
 	return n, c.wrap("write", err)
 }

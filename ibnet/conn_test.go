@@ -30,6 +30,22 @@ func TestConformance(t *testing.T) {
 	})
 }
 
+func TestBufferThatWouldFaultIsAnError(t *testing.T) {
+	page, err := syscall.Mmap(-1, 0, os.Getpagesize(), syscall.PROT_NONE, syscall.MAP_PRIVATE|syscall.MAP_ANON)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, syscall.Munmap(page)) }()
+	eachLink(t, func(t *testing.T, o Options) {
+		a, b := pair(t, o)
+		require.ErrorAs(t, write(a, page), new(*net.OpError))
+		require.NoError(t, errors.Join(write(a, []byte("kept")), a.CloseWrite()))
+		_, err := b.Read(page)
+		require.ErrorAs(t, err, new(*net.OpError))
+		got, err := io.ReadAll(b)
+		require.NoError(t, err)
+		assert.Equal(t, "kept", string(got))
+	})
+}
+
 func TestHalfClose(t *testing.T) {
 	eachLink(t, func(t *testing.T, o Options) {
 		a, b := pair(t, o)
