@@ -7,8 +7,8 @@ import (
 	"net"
 	"time"
 
-	"github.com/ibex-rdma/ibex/internal/mesh"
 	"github.com/ibex-rdma/ibex/internal/memcheck"
+	"github.com/ibex-rdma/ibex/internal/mesh"
 	"github.com/ibex-rdma/ibex/rndv"
 )
 
