@@ -135,7 +135,7 @@ func (c *Context) Usable() error {
 func (c *Context) usable() error {
 	switch {
 	case c.engine.closing:
-		return errSessionClosed
+		return c.engine.usable()
 	case c.retired:
 		return errCommFreed
 	}

@@ -1,6 +1,7 @@
 package rndv
 
 import (
+	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -184,8 +185,11 @@ func (e *Engine) Usable() error {
 }
 
 func (e *Engine) usable() error {
-	if e.closing {
-		return errSessionClosed
+	switch {
+	case !e.closing:
+		return nil
+	case e.aborted != nil:
+		return fmt.Errorf("%w: %w", ErrClosed, e.aborted)
 	}
-	return nil
+	return errSessionClosed
 }

@@ -177,6 +177,9 @@ func TestAbortFailsEveryRankWithItsText(t *testing.T) {
 			must(ranks[3].Irecv(nil, 2, 0))(t),
 		}
 		ranks[1].session.Abort(errors.New("disk full"))
+		later := ranks[1].Send(ctx, nil, 0, 0)
+		require.ErrorIs(t, later, session.ErrClosed)
+		require.ErrorAs(t, later, new(*session.AbortError))
 		for i, r := range ranks {
 			for _, err := range []error{errorOf(pending[i].Wait(ctx)), r.session.Finalize(ctx)} {
 				var abort *session.AbortError
