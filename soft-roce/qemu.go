@@ -23,9 +23,10 @@ type platform struct {
 
 var thisPlatform = map[string]platform{
 	"amd64": {
-		qemu:        tool.Tool{Name: "qemu-system-x86_64", Package: "qemu-system-x86"},
-		machine:     "q35,sata=off,smbus=off,i8042=off",
-		emulatedCPU: "max",
+		qemu:    tool.Tool{Name: "qemu-system-x86_64", Package: "qemu-system-x86"},
+		machine: "q35,sata=off,smbus=off,i8042=off",
+		// These two features make the guest copy with rep movsb, which is emulated a byte at a time.
+		emulatedCPU: "max,erms=off,fsrm=off",
 		// A busy host makes the kernel's checks of its timers fail.
 		kernelArgs: "console=ttyS0 no_timer_check tsc=reliable",
 	},
