@@ -60,18 +60,19 @@ func TestDialGivesAnOrdinaryCommunicator(t *testing.T) {
 func TestCallersThatComeAndGoLeaveNothing(t *testing.T) {
 	eachLink(t, func(t *testing.T, link string) {
 		server, client := alone(t, session.Options{Link: link}), alone(t, session.Options{Link: link})
-		l, calls := listen(t, server), uint64(0)
+		// One context serves every call. The helpers make one each, which would be most of what is weighed.
+		ctx, l, calls := testContext(t), listen(t, server), uint64(0)
 		heapAfter := func(n int) int64 {
-			t.Run("calls", func(t *testing.T) { // so that the test's own contexts are let go
-				for range n {
-					a, b := call(t, l, server, client)
-					must(b.Dup(testContext(t)))(t).Free()
-					transfer(t, a, b, nil, nil)
-					a.Free()
-					b.Free()
-					calls++
-				}
-			})
+			for range n {
+				b := must(client.Dial(ctx, l.Addr().String(), testKey, nil))(t)
+				a := must(l.Accept(ctx, nil))(t)
+				must(b.Dup(ctx))(t).Free()
+				require.NoError(t, a.Send(ctx, nil, 1, 0))
+				must(b.Recv(ctx, nil, 0, 0))(t)
+				a.Free()
+				b.Free()
+				calls++
+			}
 			for _, s := range []*session.Session{server, client} {
 				require.EventuallyWithT(t, func(t *assert.CollectT) {
 					stats := s.Stats()
@@ -82,6 +83,7 @@ func TestCallersThatComeAndGoLeaveNothing(t *testing.T) {
 			}
 			var m runtime.MemStats
 			runtime.GC()
+			runtime.GC() // a sync.Pool takes two to empty
 			runtime.ReadMemStats(&m)
 			return int64(m.HeapAlloc)
 		}
