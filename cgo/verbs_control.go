@@ -24,9 +24,17 @@ var ibv struct {
 func LoadVerbs() error { return loadVerbsOnce() }
 
 var loadVerbsOnce = sync.OnceValue(func() error {
+	if err := load("libibverbs.so.1", verbSymbols()); err != nil {
+		return err
+	}
+	// Without this, nothing can be destroyed once its device has been removed.
+	return os.Setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1")
+})
+
+func verbSymbols() []symbol {
 	// Most names also exist at IBVERBS_1.0, with other struct layouts.
 	const current = "IBVERBS_1.1"
-	err := load("libibverbs.so.1", []symbol{
+	return []symbol{
 		{&ibv.getDeviceList, "ibv_get_device_list", current},
 		{&ibv.freeDeviceList, "ibv_free_device_list", current},
 		{&ibv.openDevice, "ibv_open_device", current},
@@ -56,13 +64,8 @@ var loadVerbsOnce = sync.OnceValue(func() error {
 		{&ibv.modifyQP, "ibv_modify_qp", current},
 		{&ibv.queryQP, "ibv_query_qp", current},
 		{&ibv.destroyQP, "ibv_destroy_qp", current},
-	})
-	if err != nil {
-		return err
 	}
-	// Without this, nothing can be destroyed once its device has been removed.
-	return os.Setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1")
-})
+}
 
 // WithDevices calls use with the device list, which is valid until use returns.
 func WithDevices(use func([]*Device)) error {
