@@ -1,9 +1,10 @@
 # make test   installs what is missing, then runs every test on the host and on rxe
+# make test-hardware   runs the device tests on this host's adapter, or on IBEX_DEVICE
 # make lint   runs go vet and golangci-lint
 # make soak   runs two rxe hosts under faults for ten minutes, or as in: make soak SOAK=1h
 # make dist   builds the release archives in dist/
 #
-# PKGS narrows the first two to some packages: make test-rxe PKGS=./qp/...
+# PKGS narrows the first three to some packages: make test-rxe PKGS=./qp/...
 
 PKGS ?= ./...
 SOAK ?= 10m
@@ -18,7 +19,7 @@ export IBEX_TEST_STRICT := 1
 # The race detector would otherwise wait a second as each process ends.
 export GORACE ?= atexit_sleep_ms=0
 
-.PHONY: test test-host test-rxe soak builds deps lint
+.PHONY: test test-host test-rxe test-hardware soak builds deps lint
 .NOTPARALLEL:
 
 test: builds test-host test-rxe
@@ -31,6 +32,9 @@ test-host: deps
 
 test-rxe: deps
 	.ci/test-on-rxe $(PKGS) $(GRPC)
+
+test-hardware:
+	.ci/test-on-hardware $(PKGS) $(GRPC)
 
 # Each wait in the soak has its own time limit.
 soak: export IBEX_TEST_SOAK = $(SOAK)

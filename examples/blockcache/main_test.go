@@ -6,14 +6,13 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/ibex-rdma/ibex/internal/exampletest"
-	"github.com/ibex-rdma/ibex/soft-roce/rxetest"
 )
 
 func TestMain(m *testing.M) { exampletest.Main(m, main) }
 
 func TestClientsAreKilledAndReplaced(t *testing.T) {
 	how := "over shm"
-	if rxetest.InVM() {
+	if exampletest.OverRC(t) {
 		how = "one-sided over rc"
 	}
 	assert.ElementsMatch(t, []string{

@@ -30,14 +30,17 @@ func Main(m *testing.M, main func()) {
 // Env holds the variables under which the test binary is the example.
 func Env() []string { return []string{asProgram + "=1", "GORACE=atexit_sleep_ms=0"} }
 
-// Run runs the example on some ranks, over rc under softroce and otherwise with
+// OverRC reports whether Run uses the rc link, as it does under softroce and on hardware.
+func OverRC(t *testing.T) bool { return rxetest.InVM() || rxetest.OnHardware(t) }
+
+// Run runs the example on some ranks, over rc if [OverRC] and otherwise with
 // default settings, and returns the lines that it printed.
 func Run(t *testing.T, ranks int, args ...string) []string {
 	t.Helper()
 	program, err := os.Executable()
 	require.NoError(t, err)
 	env := Env()
-	if rxetest.InVM() {
+	if OverRC(t) {
 		env = append(env, "IBEX_LINK=rc")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
