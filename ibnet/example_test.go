@@ -7,6 +7,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"time"
 
 	"github.com/ibex-rdma/ibex/ibnet"
@@ -36,33 +37,44 @@ func Example() {
 }
 
 func ExampleConn_Route() {
-	conn, err := ibnet.Dial("tcp", "store.example:7443")
+	listener, err := ibnet.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		log.Fatal(err)
 	}
+	conn, err := ibnet.Dial("tcp", listener.Addr().String())
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer listener.Close()
 	defer conn.Close()
-	route := conn.(*ibnet.Conn).Route()
-	log.Printf("%s over %s: %s", route.Link, route.Path, route.Reason)
+	route := conn.(*ibnet.Conn).Route() // its Link, the Path and the Reason
+	fmt.Println(route.Link)
+	// Output: shm
 }
 
-func Example_secondPortServer() {
-	server := &http.Server{Addr: ":443"}
-	fast, err := ibnet.Listen("tcp", ":7443")
+// A server keeps its TCP port and adds one for ibnet. The client keeps its URLs,
+// and falls back to the old port.
+func Example_secondPort() {
+	old := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprint(w, r.Context().Value(http.LocalAddrContextKey))
+	}))
+	server, secondAddress := old.Config, "127.0.0.1:0"
+
+	second, err := ibnet.Listen("tcp", secondAddress)
 	if err != nil {
 		log.Fatal(err)
 	}
-	go func() { log.Print(server.ServeTLS(fast, "cert.pem", "key.pem")) }()
-	log.Fatal(server.ListenAndServeTLS("cert.pem", "key.pem"))
-}
+	go func() { _ = server.Serve(second) }() // beside the server's TCP listener
 
-func Example_secondPortClient() {
-	fast := ibnet.Dialer{Timeout: 2 * time.Second, Options: ibnet.Options{Link: "shm,rc"}}
+	_, secondPort, _ := net.SplitHostPort(second.Addr().String())
+
+	fast := ibnet.Dialer{Timeout: 10 * time.Second, Options: ibnet.Options{Link: "shm,rc"}}
 	dial := func(ctx context.Context, network, address string) (net.Conn, error) {
 		host, _, err := net.SplitHostPort(address)
 		if err != nil {
 			return nil, err
 		}
-		conn, err := fast.DialContext(ctx, network, net.JoinHostPort(host, "7443"))
+		conn, err := fast.DialContext(ctx, network, net.JoinHostPort(host, secondPort))
 		if err != nil {
 			log.Printf("using TCP: %v", err)
 			return new(net.Dialer).DialContext(ctx, network, address)
@@ -70,5 +82,22 @@ func Example_secondPortClient() {
 		return conn, nil
 	}
 	client := &http.Client{Transport: &http.Transport{DialContext: dial, ForceAttemptHTTP2: true}}
-	defer client.CloseIdleConnections()
+
+	servedBy := func(listener net.Listener) bool {
+		defer client.CloseIdleConnections()
+		response, err := client.Get(old.URL)
+		if err != nil {
+			return false
+		}
+		defer response.Body.Close()
+		body, err := io.ReadAll(response.Body)
+		return err == nil && string(body) == listener.Addr().String()
+	}
+	fmt.Println("ibnet:", servedBy(second))
+	second.Close()
+	fmt.Println("then TCP:", servedBy(old.Listener))
+	old.Close()
+	// Output:
+	// ibnet: true
+	// then TCP: true
 }

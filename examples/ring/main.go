@@ -28,18 +28,11 @@ func run(ctx context.Context) error {
 	}
 
 	me, size := world.Rank(), world.Size()
-	req, err := world.Isend(fmt.Appendf(nil, "hello from rank %d", me), (me+1)%size, 0)
+	greeting, buf := fmt.Appendf(nil, "hello from rank %d", me), make([]byte, 64)
+	status, err := world.SendRecv(ctx, greeting, (me+1)%size, 0, buf, session.AnySource, session.AnyTag)
 	if err != nil {
-		return err
-	}
-	buf := make([]byte, 64)
-	status, err := world.Recv(ctx, buf, session.AnySource, session.AnyTag)
-	if err != nil {
-		return err
-	}
-	if _, err := req.Wait(ctx); err != nil {
 		return err
 	}
 	fmt.Printf("rank %d of %d got %q\n", me, size, buf[:status.Bytes])
-	return s.Finalize(ctx)
+	return s.Finalize(ctx) // everything sent has arrived, or the error says why not
 }
