@@ -72,9 +72,16 @@ func (t *Table[T]) grow() bool {
 
 // Lookup returns h's value, or nil if h is not live.
 func (t *Table[T]) Lookup(h Handle) *T {
+	if s := t.live(h); s != nil {
+		return &s.value
+	}
+	return nil
+}
+
+func (t *Table[T]) live(h Handle) *slot[T] {
 	if chunks := t.chunks.Load(); chunks != nil && int(uint32(h)/chunkSize) < len(*chunks) {
 		if s := &(*chunks)[uint32(h)/chunkSize][h%chunkSize]; s.handle.Load() == uint64(h) {
-			return &s.value
+			return s
 		}
 	}
 	return nil
@@ -83,10 +90,10 @@ func (t *Table[T]) Lookup(h Handle) *T {
 // Release frees h's slot, and reports whether h was live. A slot that has used
 // its last generation is retired, so that no handle is ever issued twice.
 func (t *Table[T]) Release(h Handle) bool {
-	if t.Lookup(h) == nil {
+	s := t.live(h)
+	if s == nil {
 		return false
 	}
-	s := &(*t.chunks.Load())[uint32(h)/chunkSize][h%chunkSize]
 	s.handle.Store(uint64(h) ^ vacant)
 	if h>>32 != math.MaxUint32 {
 		s.next, t.free = t.free, s

@@ -157,13 +157,16 @@ func (c *call) settle(ctx context.Context, r Ref) (bool, error) {
 // All completes every request, or none.
 func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (completed bool, err error) {
 	e, err := engineOf(reqs)
-	if err = errors.Join(err, checkRoom("statuses", statuses, len(reqs))); err != nil {
+	if err != nil {
+		return false, err
+	}
+	if err := checkRoom("statuses", statuses, len(reqs)); err != nil {
 		return false, err
 	}
 	c := newCall(e, mode)
 	defer c.end()
 	// The last request tends to end last, so going backwards usually blocks once.
-	for i := len(reqs) - 1; i >= 0 && e != nil; i-- {
+	for i := len(reqs) - 1; i >= 0 && e != nil && e.anyRunning(); i-- {
 		if o := e.ops.Lookup(Ref(reqs[i]).handle); o == nil || !o.phase.pending() {
 			continue
 		}
@@ -174,18 +177,31 @@ func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (c
 			return false, err
 		}
 	}
-	for i, r := range reqs {
-		if statuses == nil && mode != Peek && e != nil {
-			// Most often there is nothing to report.
-			if o := e.ops.Lookup(Ref(r).handle); o != nil && !o.persistent && !o.detached && o.status.Err == nil {
-				e.release(o)
-				reqs[i] = R{}
-				continue
-			}
-		}
+	i := 0
+	if statuses == nil && mode != Peek && e != nil {
+		i = collectPlain(e, reqs)
+	}
+	for ; i < len(reqs); i++ {
 		report(&c, reqs, i, statuses, i)
 	}
 	return true, c.err()
+}
+
+// anyRunning counts tasks too, each of which has a hold.
+func (e *Engine) anyRunning() bool { return e.pending > 0 || e.holds > 0 }
+
+// collectPlain collects the leading requests that have nothing to report, as is
+// most often true of all, and returns how many.
+func collectPlain[R ~Ref](e *Engine, reqs []R) int {
+	for i := range reqs {
+		o := e.ops.Lookup(Ref(reqs[i]).handle)
+		if o == nil || o.persistent || o.detached || o.status.Err != nil {
+			return i
+		}
+		e.release(o)
+		reqs[i] = R{}
+	}
+	return len(reqs)
 }
 
 // Any completes the first request that has ended.

@@ -245,18 +245,17 @@ func (e *Engine) meet(o *op, m *message) {
 
 // fill completes the receive o with an eager message.
 func (ch *channel) fill(o *op, tag int, payload []byte) {
-	copy(o.Buf, payload)
 	ch.peer.refund(len(payload))
+	copy(o.Buf, payload)
 	ch.received(o, tag, len(payload))
 }
 
 // received completes o, which holds all that fits of a message.
 func (ch *channel) received(o *op, tag, size int) {
-	var err error
+	o.status.set(ch.rank, tag, min(size, len(o.Buf)), nil)
 	if size != len(o.Buf) {
-		err = ch.lengthError(tag, size, len(o.Buf))
+		o.status.Err = ch.lengthError(tag, size, len(o.Buf))
 	}
-	o.status.set(ch.rank, tag, min(size, len(o.Buf)), err)
 	ch.context.engine.finish(o)
 }
 

@@ -103,16 +103,18 @@ func (e *Engine) newOp(kind Kind) (*op, error) {
 	if o == nil {
 		return nil, ErrTooManyRequests
 	}
+	o.reset(handle, kind)
+	return o, nil
+}
+
+func (o *op) reset(handle reqtable.Handle, kind Kind) {
 	o.handle, o.Kind, o.phase = handle, kind, inactive
 	o.persistent, o.detached = false, false
-	return o, nil
 }
 
 // release frees o's slot and whatever it kept alive.
 func (e *Engine) release(o *op) {
-	if o.context != nil {
-		o.context, o.Buf, o.status.Err = nil, nil, nil
-	}
+	o.context, o.Buf, o.status.Err = nil, nil, nil
 	e.ops.Release(o.handle)
 }
 

@@ -55,10 +55,11 @@ func (c *Context) Start(s *Spec) (r Ref, err error) {
 
 // start begins a valid operation in a new op.
 func (c *Context) start(s *Spec) (*op, error) {
-	o, err := c.engine.newOp(s.Kind)
-	if err != nil {
-		return nil, err
+	handle, o := c.engine.ops.Acquire()
+	if o == nil {
+		return nil, ErrTooManyRequests
 	}
+	o.reset(handle, s.Kind)
 	if s.Kind == Send {
 		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
 			o.phase = done
@@ -97,30 +98,33 @@ func (e *Engine) activate(o *op) {
 // buffer is not in use.
 func (c *Context) Do(ctx context.Context, s *Spec, status *Status) error {
 	e := c.engine
+	err := ctx.Err()
 	e.lock()
-	defer e.unlock()
-	status.set(AnySource, AnyTag, 0, nil)
-	if err := ctx.Err(); err != nil {
-		return err
+	if err == nil && !c.plain(s) {
+		err = c.check(s)
 	}
-	if err := c.check(s); err != nil {
-		return err
-	}
-	if s.Kind == Send {
-		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
-			ch.peer.departNow()
-			status.set(c.rank, s.Tag, len(s.Buf), nil)
-			return nil
+	var o *op
+	if err == nil {
+		if s.Kind == Send {
+			if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
+				ch.peer.departNow()
+				status.set(c.rank, s.Tag, len(s.Buf), nil)
+				e.unlock()
+				return nil
+			}
 		}
+		o, err = c.start(s)
 	}
-	o, err := c.start(s)
-	if err != nil {
-		return err
+	if err == nil {
+		outcome := e.see(ctx, o)
+		err = outcome.Err
+		status.set(outcome.Source, outcome.Tag, outcome.Bytes, err)
+		e.release(o)
+	} else {
+		*status = EmptyStatus()
 	}
-	outcome := e.see(ctx, o)
-	status.set(outcome.Source, outcome.Tag, outcome.Bytes, outcome.Err)
-	e.release(o)
-	return status.Err
+	e.unlock()
+	return err
 }
 
 // see sees o through for a blocking call, which holds its only handle. If ctx
