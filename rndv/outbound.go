@@ -1,10 +1,6 @@
 package rndv
 
-import (
-	"runtime"
-
-	"github.com/ibex-rdma/ibex/internal/wire"
-)
+import "github.com/ibex-rdma/ibex/internal/wire"
 
 // These limits bound what one peer can make another store. They are part of the
 // protocol: a receiver cuts off a sender that exceeds them.
@@ -162,12 +158,12 @@ func (p *peer) depart() {
 // departNow sends the open frame before it returns. Where frames are dear and
 // other callers have just been woken, it first lets them add their messages.
 func (p *peer) departNow() {
-	if e := p.engine; p.traits.Solo == 1 && (e.waking > 0 || e.contended.Load() > 0) {
+	e, frame := p.engine, p.stats.FramesSent
+	for turn := 0; p.traits.Solo == 1 && e.wanted() && turn < maxTurns; turn++ {
 		p.hold()
-		frame := p.stats.FramesSent
-		e.mu.Unlock()
-		runtime.Gosched()
-		e.lock()
+		e.sharing++
+		e.giveWay()
+		e.sharing--
 		if p.stats.FramesSent != frame {
 			return
 		}

@@ -12,8 +12,9 @@ import (
 const standby = time.Millisecond
 
 // progressState records who is driving the engine. At any time one of these
-// holds, so no event goes unseen: a waiter is polling; a woken waiter is about
-// to run; the links are armed; or the background goroutine is on standby.
+// holds, so no event goes unseen: a waiter is polling; a call that was woken or
+// gave way is about to run; the links are armed; or the background goroutine is
+// on standby.
 type progressState struct {
 	polling bool // a waiter spins for everyone
 	armed   bool // the links will wake the background goroutine, and were not touched since
@@ -23,6 +24,7 @@ type progressState struct {
 
 	parked  list[waiter]
 	waking  int // waiters that were unparked and have not run yet
+	sharing int // senders that have given way to those, and will be back
 	awaited int // parked waiters, open Done channels and a teardown: all want prompt progress
 
 	spareWaiters []*waiter
@@ -94,7 +96,7 @@ func (e *Engine) arm() bool {
 // findSuccessor runs when a caller leaves an engine that nobody else is driving.
 func (e *Engine) findSuccessor() {
 	switch {
-	case e.waking > 0: // the last of them will come here
+	case e.waking > 0 || e.sharing > 0: // the last of them will come here
 	case !e.parked.empty():
 		e.unpark(e.parked.front())
 	case e.awaited > 0 && e.arm():
@@ -105,11 +107,12 @@ func (e *Engine) findSuccessor() {
 }
 
 // block drives the engine or sleeps until w is woken or ctx ends, and recycles
-// w. It lets go of the lock meanwhile.
+// w. It lets go of the lock meanwhile. While woken waiters have yet to run, it
+// leaves the polling to them, since a pass would send the frame that they share.
 func (e *Engine) block(ctx context.Context, w *waiter) error {
 	var err error
 	for !w.woken && err == nil {
-		if !e.polling {
+		if !e.polling && e.waking == 0 {
 			e.spin(ctx, w)
 			if w.woken {
 				break
@@ -120,13 +123,29 @@ func (e *Engine) block(ctx context.Context, w *waiter) error {
 		}
 		err = e.park(ctx, w)
 	}
-	e.spinner.finish()
+	if e.spinner.gaveUp {
+		e.spinner.finish()
+	}
 	// The caller takes w off its ops before anyone can reuse it, as it keeps the lock.
 	e.spareWaiters = append(e.spareWaiters, w)
 	if w.woken {
 		return nil
 	}
 	return err
+}
+
+// wanted reports whether other goroutines are on their way to the lock.
+func (e *Engine) wanted() bool { return e.waking > 0 || e.contended.Load() > 0 }
+
+// maxTurns is how often a call gives way to the same goroutines. Once is not
+// enough, since the scheduler now and then resumes it ahead of them.
+const maxTurns = 3
+
+// giveWay lets other goroutines run, and have the lock.
+func (e *Engine) giveWay() {
+	e.mu.Unlock()
+	runtime.Gosched()
+	e.lock()
 }
 
 // spin polls for everyone until w is woken, ctx ends, or it is time to sleep.
@@ -143,10 +162,11 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 		if w.woken {
 			break
 		}
-		if e.waking > 0 || e.contended.Load() > 0 {
-			e.mu.Unlock()
-			runtime.Gosched()
-			e.lock()
+		if e.wanted() || e.sharing > 0 {
+			e.giveWay()
+			for turn := 1; turn < maxTurns && e.waking > 0; turn++ {
+				e.giveWay()
+			}
 		}
 		if pass%passesPerLook != 0 && !e.spinner.crowded {
 			continue
@@ -235,7 +255,7 @@ func (e *Engine) rest(limit time.Duration) {
 // spares its peers a doorbell for each message.
 func (e *Engine) tend() (limit time.Duration, rest bool) {
 	e.asleep = false
-	if e.polling {
+	if e.polling || e.waking > 0 {
 		return standby, true
 	}
 	active := e.visited

@@ -117,11 +117,8 @@ func preemptions() int64 {
 	return usage.Nivcsw
 }
 
-// finish learns from a wait that has ended.
+// finish learns from the end of a wait in which the spinner gave up.
 func (s *spinner) finish() {
-	if !s.gaveUp {
-		return
-	}
 	s.gaveUp = false
 	if waited := monotonic() - s.idleSince; waited < maxSpin {
 		s.budget = min(2*waited, maxSpin)
