@@ -93,23 +93,4 @@ func callPointer(fn function, args arguments) (unsafe.Pointer, error) {
 	return result, errno
 }
 
-// dataCall mirrors ibex_data_call.
-type dataCall struct {
-	fn              function
-	queue, requests unsafe.Pointer
-	extra           uintptr
-}
-
 var postEntry, pollEntry = C.ibex_post_entry(), C.ibex_poll_entry()
-
-// callPost returns the status and the address of the first request refused.
-func callPost(fn function, queue, chain unsafe.Pointer) (status int, refused uintptr) {
-	call := dataCall{fn: fn, queue: queue, requests: chain}
-	status = int(enter(postEntry, unsafe.Pointer(&call)))
-	return status, call.extra
-}
-
-func callPoll(fn function, cq unsafe.Pointer, count int, completions unsafe.Pointer) int {
-	call := dataCall{fn, cq, completions, uintptr(count)}
-	return int(enter(pollEntry, unsafe.Pointer(&call)))
-}

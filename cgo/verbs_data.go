@@ -40,7 +40,11 @@ func (qp *QP) PostSend(chain []SendWR) (int, error) {
 		chain[i].next = uintptr(unsafe.Pointer(&chain[i+1]))
 	}
 	chain[last].next = 0
-	return post(qp.context.postSend, unsafe.Pointer(qp), chain)
+	call := dataCall{fn: qp.context.postSend, queue: unsafe.Pointer(qp), requests: unsafe.Pointer(&chain[0])}
+	if status := enter(postEntry, unsafe.Pointer(&call)); status != 0 {
+		return call.queued(len(chain), unsafe.Sizeof(chain[0])), statusError(int(status))
+	}
+	return len(chain), nil
 }
 
 // PostRecv posts the requests as one chain and says how many were queued.
@@ -59,23 +63,32 @@ func postRecv(fn uintptr, queue unsafe.Pointer, chain []RecvWR) (int, error) {
 		chain[i].next = uintptr(unsafe.Pointer(&chain[i+1]))
 	}
 	chain[last].next = 0
-	return post(fn, queue, chain)
+	call := dataCall{fn: fn, queue: queue, requests: unsafe.Pointer(&chain[0])}
+	if status := enter(postEntry, unsafe.Pointer(&call)); status != 0 {
+		return call.queued(len(chain), unsafe.Sizeof(chain[0])), statusError(int(status))
+	}
+	return len(chain), nil
 }
 
-func post[WR SendWR | RecvWR](fn uintptr, queue unsafe.Pointer, chain []WR) (int, error) {
-	first := unsafe.Pointer(&chain[0])
-	status, refused := callPost(function(fn), queue, first)
-	// rxe names no request when all were queued but its doorbell failed.
-	if status == 0 || refused == 0 {
-		return len(chain), statusError(status)
+// dataCall mirrors ibex_data_call.
+type dataCall struct {
+	fn              uintptr
+	queue, requests unsafe.Pointer
+	extra           uintptr
+}
+
+// queued says how many of a failed post's requests, each of that size, are live.
+func (c *dataCall) queued(total int, size uintptr) int {
+	if c.extra == 0 { // rxe names no request when all were queued but its doorbell failed
+		return total
 	}
-	return int((refused - uintptr(first)) / unsafe.Sizeof(chain[0])), statusError(status)
+	return int((c.extra - uintptr(c.requests)) / size)
 }
 
 // Poll fills completions, which may be on the stack, and says how many it took.
 func (cq *CQ) Poll(completions []WC) (int, error) {
-	count := min(len(completions), math.MaxInt32)
-	taken := callPoll(function(cq.context.pollCQ), unsafe.Pointer(cq), count, unsafe.Pointer(&completions[0]))
+	call := dataCall{cq.context.pollCQ, unsafe.Pointer(cq), unsafe.Pointer(&completions[0]), uintptr(min(len(completions), math.MaxInt32))}
+	taken := int(enter(pollEntry, unsafe.Pointer(&call)))
 	if taken < 0 { // the value is no error number
 		return 0, syscall.EIO
 	}

@@ -93,18 +93,18 @@ func (cq *CQ) Size() int { return cq.size }
 
 // Poll moves completions into the slice, oldest first, and says how many. It
 // never blocks. A request that failed is no error here: see [Completion.Err].
-func (cq *CQ) Poll(completions []Completion) (int, error) {
+func (cq *CQ) Poll(completions []Completion) (count int, err error) {
 	const call = "ibv_poll_cq"
+	raw := unsafe.Slice((*cgo.WC)(unsafe.Pointer(unsafe.SliceData(completions))), len(completions))
 	cq.h.mu.Lock()
-	defer cq.h.mu.Unlock()
 	if cq.h.raw == nil {
+		cq.h.mu.Unlock()
 		return 0, closed(call)
 	}
-	if len(completions) == 0 {
-		return 0, nil
+	if len(raw) > 0 {
+		count, err = cq.h.raw.Poll(raw)
 	}
-	raw := unsafe.Slice((*cgo.WC)(unsafe.Pointer(&completions[0])), len(completions))
-	count, err := cq.h.raw.Poll(raw)
+	cq.h.mu.Unlock() // not deferred, which would add a call to every poll
 	if err != nil {
 		return 0, failed(call, "", err, nil)
 	}

@@ -1,18 +1,13 @@
 package verbs
 
-import (
-	"slices"
-
-	"github.com/ibex-rdma/ibex/cgo"
-)
+import "github.com/ibex-rdma/ibex/cgo"
 
 // recvQueue is the receive queue of a QP, or an SRQ.
 type recvQueue struct {
 	workQueue
 
-	post   func([]cgo.RecvWR) (int, error)
-	maxSGE int
-	chain  []cgo.RecvWR
+	post  func([]cgo.RecvWR) (int, error)
+	chain []cgo.RecvWR
 }
 
 // PostRecv posts the requests in order, and says how many were posted. After
@@ -25,39 +20,34 @@ func (qp *QP) PostRecv(requests []RecvWR) (int, error) {
 	return qp.recv.postChain(call, requests)
 }
 
+// postChain is laid out like [QP.PostSend], and for the same reason.
 func (q *recvQueue) postChain(call string, requests []RecvWR) (posted int, err error) {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.state != queueReady {
+		defer q.mu.Unlock()
 		return 0, q.refusal(call, "call ToInit first")
 	}
-	chain, bad := q.build(requests)
+	if len(requests) > len(q.chain) {
+		q.chain = reserve[cgo.RecvWR](&q.workQueue, len(requests))
+	}
+	var bad *badRequest
+	chain, room := q.chain[:len(requests)], q.sges
+	for i := range requests {
+		request := &requests[i]
+		sges := gather(room[:0], request.SGE, request.More)
+		if len(sges) > q.maxSGE {
+			chain, bad = chain[:i], tooManySGEs(len(sges), q.maxSGE)
+			break
+		}
+		chain[i].ID, room = uint64(request.ID), room[len(sges):]
+		chain[i].SetSGEs(sges)
+	}
 	if len(chain) > 0 {
 		posted, err = q.post(chain)
 	}
+	q.mu.Unlock()
 	if err != nil || bad != nil {
 		return posted, postError(call, posted, len(requests), err, bad)
 	}
 	return posted, nil
-}
-
-// build translates the requests, as far as the first bad one.
-func (q *recvQueue) build(requests []RecvWR) ([]cgo.RecvWR, *badRequest) {
-	elements := len(requests)
-	for i := range requests {
-		elements += len(requests[i].More)
-	}
-	q.begin(elements)
-	q.chain = slices.Grow(q.chain[:0], len(requests))
-	chain := q.chain[:len(requests)]
-	for i := range requests {
-		request := &requests[i]
-		sges := q.gather(request.SGE, request.More)
-		if len(sges) > q.maxSGE {
-			return chain[:i], tooManySGEs(len(sges), q.maxSGE)
-		}
-		chain[i].ID = uint64(request.ID)
-		chain[i].SetSGEs(sges)
-	}
-	return chain, nil
 }

@@ -4,10 +4,11 @@ import (
 	"encoding/binary"
 	"fmt"
 	"runtime"
-	"slices"
 
 	"github.com/ibex-rdma/ibex/cgo"
 )
+
+const atomicSize = 8
 
 type sendQueue struct {
 	workQueue
@@ -22,21 +23,65 @@ type sendQueue struct {
 //
 // The QP must have reached RTS. It may have failed since, and then flushes them.
 func (qp *QP) PostSend(requests []SendWR) (posted int, err error) {
+	// A good request for an RC QP calls nothing here but the provider: calls,
+	// deferred ones too, are what is dear under emulation.
 	const call = "ibv_post_send"
 	q := &qp.send
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	if q.state != queueReady {
+		defer q.mu.Unlock()
 		return 0, q.refusal(call, "call ToInit, ToRTR and ToRTS first")
 	}
 	if qp.kind == UD {
 		qp.pd.addresses.RLock()
 		defer qp.pd.addresses.RUnlock()
 	}
-	chain, bad := qp.buildSends(requests)
+	if len(requests) > len(q.chain) {
+		q.chain = reserve[cgo.SendWR](&q.workQueue, len(requests))
+	}
+	var bad *badRequest
+	chain, room := q.chain[:len(requests)], q.sges
+	for i := range requests {
+		raw, request := &chain[i], &requests[i]
+		sges, flags := gather(room[:0], request.SGE, request.More), uint32(request.Flags)
+		inline := len(request.Inline) > 0
+		switch {
+		case int(request.Opcode) >= len(opcodes) || request.Flags&^sendFlagsKnown != 0:
+			bad = unknownConstants(request)
+		case inline && (request.Opcode >= OpRead || len(sges) > 0 || len(request.Inline) > qp.caps.MaxInline):
+			bad = qp.badInline(request, len(sges))
+		case len(sges) > q.maxSGE:
+			bad = tooManySGEs(len(sges), q.maxSGE)
+		case qp.kind == UD:
+			bad = qp.aimDatagram(raw, request)
+		case request.Opcode < OpCompareSwap:
+			raw.SetRDMA(cgo.RDMATarget{Addr: request.Remote.Addr, RKey: uint32(request.Remote.RKey)})
+		case len(sges) != 1 || sges[0].Length != atomicSize:
+			bad = malformed("an atomic with the wrong room for its result", "give it one SGE of 8 bytes")
+		case request.Remote.Addr%atomicSize != 0:
+			bad = malformed(fmt.Sprintf("an atomic at %#x", request.Remote.Addr), "align its target to 8 bytes")
+		default:
+			raw.SetAtomic(cgo.AtomicTarget{
+				Addr: request.Remote.Addr, RKey: uint32(request.Remote.RKey), CompareAdd: request.CompareAdd, Swap: request.Swap,
+			})
+		}
+		if bad != nil {
+			chain = chain[:i]
+			break
+		}
+		if inline {
+			sges = append(sges, cgo.SGE{Addr: stableAddressOf(request.Inline), Length: uint32(len(request.Inline))})
+			flags |= cgo.IBV_SEND_INLINE
+		}
+		raw.ID, raw.Opcode, raw.Flags = uint64(request.ID), opcodes[request.Opcode].raw, flags
+		binary.BigEndian.PutUint32(raw.Imm[:], request.Imm)
+		raw.SetSGEs(sges)
+		room = room[len(sges):]
+	}
 	if len(chain) > 0 {
 		posted, err = q.raw.PostSend(chain)
 	}
+	q.mu.Unlock()
 	runtime.KeepAlive(requests) // the chain knows inline data only by address
 	if err != nil || bad != nil {
 		return posted, postError(call, posted, len(requests), err, bad)
@@ -44,80 +89,20 @@ func (qp *QP) PostSend(requests []SendWR) (posted int, err error) {
 	return posted, nil
 }
 
-// buildSends translates the requests, as far as the first bad one.
-func (qp *QP) buildSends(requests []SendWR) ([]cgo.SendWR, *badRequest) {
-	q := &qp.send
-	elements := len(requests)
-	for i := range requests {
-		elements += len(requests[i].More)
-	}
-	q.begin(elements)
-	q.chain = slices.Grow(q.chain[:0], len(requests))
-	chain := q.chain[:len(requests)]
-	for i := range requests {
-		if bad := qp.buildSend(&chain[i], &requests[i]); bad != nil {
-			return chain[:i], bad
-		}
-	}
-	return chain, nil
+func unknownConstants(request *SendWR) *badRequest {
+	return malformed(fmt.Sprintf("%s with flags %#x", request.Opcode, request.Flags), "use only the Opcode and SendFlags constants")
 }
 
-// buildSend overwrites every field of raw that the request's opcode uses.
-func (qp *QP) buildSend(raw *cgo.SendWR, request *SendWR) *badRequest {
-	if int(request.Opcode) >= len(opcodes) || request.Flags&^sendFlagsKnown != 0 {
-		return malformed(fmt.Sprintf("%s with flags %#x", request.Opcode, request.Flags), "use only the Opcode and SendFlags constants")
-	}
-	raw.ID, raw.Opcode, raw.Flags = uint64(request.ID), opcodes[request.Opcode].raw, uint32(request.Flags)
-	binary.BigEndian.PutUint32(raw.Imm[:], request.Imm)
-
-	sges := qp.send.gather(request.SGE, request.More)
-	if len(request.Inline) > 0 {
-		if bad := qp.checkInline(request, len(sges)); bad != nil {
-			return bad
-		}
-		raw.Flags |= cgo.IBV_SEND_INLINE
-		sges = qp.send.gather(SGE{Addr: stableAddressOf(request.Inline), Length: uint32(len(request.Inline))}, nil)
-	}
-	if len(sges) > qp.caps.MaxSendSGE {
-		return tooManySGEs(len(sges), qp.caps.MaxSendSGE)
-	}
-	raw.SetSGEs(sges)
-
-	switch {
-	case qp.kind == UD:
-		return qp.aimDatagram(raw, request)
-	case request.Opcode >= OpCompareSwap:
-		return aimAtomic(raw, request, sges)
-	}
-	raw.SetRDMA(cgo.RDMATarget{Addr: request.Remote.Addr, RKey: uint32(request.Remote.RKey)})
-	return nil
-}
-
-func (qp *QP) checkInline(request *SendWR, sges int) *badRequest {
+// badInline says which rule the request's inline data breaks.
+func (qp *QP) badInline(request *SendWR, sges int) *badRequest {
 	switch {
 	case request.Opcode >= OpRead:
 		return malformed("inline data on a "+request.Opcode.String(), "give an SGE for the result")
 	case sges > 0:
 		return malformed("both inline data and SGEs", "use one or the other")
-	case len(request.Inline) > qp.caps.MaxInline:
-		return malformed(fmt.Sprintf("%d bytes of inline data", len(request.Inline)),
-			fmt.Sprintf("the QP takes at most %d: send from a memory region", qp.caps.MaxInline))
 	}
-	return nil
-}
-
-func aimAtomic(raw *cgo.SendWR, request *SendWR, sges []cgo.SGE) *badRequest {
-	const wordSize = 8
-	switch {
-	case len(sges) != 1 || sges[0].Length != wordSize:
-		return malformed("an atomic with the wrong room for its result", "give it one SGE of 8 bytes")
-	case request.Remote.Addr%wordSize != 0:
-		return malformed(fmt.Sprintf("an atomic at %#x", request.Remote.Addr), "align its target to 8 bytes")
-	}
-	raw.SetAtomic(cgo.AtomicTarget{
-		Addr: request.Remote.Addr, RKey: uint32(request.Remote.RKey), CompareAdd: request.CompareAdd, Swap: request.Swap,
-	})
-	return nil
+	return malformed(fmt.Sprintf("%d bytes of inline data", len(request.Inline)),
+		fmt.Sprintf("the QP takes at most %d: send from a memory region", qp.caps.MaxInline))
 }
 
 func (qp *QP) aimDatagram(raw *cgo.SendWR, request *SendWR) *badRequest {

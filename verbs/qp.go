@@ -115,7 +115,7 @@ func (qp *QP) create(config QPConfig) (*cgo.QP, error) {
 		MaxRecvWR: int(granted.Cap.MaxRecvWR), MaxRecvSGE: int(granted.Cap.MaxRecvSGE),
 		MaxInline: int(granted.Cap.MaxInline),
 	}
-	qp.send.raw = raw
+	qp.send.raw, qp.send.maxSGE = raw, qp.caps.MaxSendSGE
 	qp.recv.post, qp.recv.maxSGE = raw.PostRecv, qp.caps.MaxRecvSGE
 	qp.setQueues(queueNotReady)
 	return raw, nil

@@ -3,7 +3,7 @@ package verbs
 import (
 	"errors"
 	"fmt"
-	"slices"
+	"math/bits"
 	"sync"
 	"syscall"
 
@@ -21,10 +21,11 @@ const (
 // workQueue is what send and receive queues share. It has a lock of its own,
 // so that a post waits neither for the QP's other queue nor for a transition.
 type workQueue struct {
-	mu    sync.Mutex
-	state queueState
-	// sges holds the elements of the chain being built. It must not grow
-	// meanwhile, since the requests hold its address.
+	mu     sync.Mutex
+	state  queueState
+	maxSGE int
+	// sges holds the elements of the chain being built, and has room for maxSGE
+	// to a request. It must not move meanwhile, since the requests hold its address.
 	sges []cgo.SGE
 }
 
@@ -43,23 +44,23 @@ func (q *workQueue) refusal(call, cure string) error {
 	return invalid(call, "the QP is not ready", cure)
 }
 
-// begin starts a chain of up to count elements.
-func (q *workQueue) begin(count int) { q.sges = slices.Grow(q.sges[:0], count) }
-
-// gather adds one request's elements and returns them. It leaves out empty
-// ones, which mlx5 can take for 2 GiB.
-func (q *workQueue) gather(first SGE, more []SGE) []cgo.SGE {
-	start := len(q.sges)
-	q.add(first)
-	for _, sge := range more {
-		q.add(sge)
-	}
-	return q.sges[start:]
+// reserve returns a chain of at least count requests, and makes room for their elements.
+func reserve[WR cgo.SendWR | cgo.RecvWR](q *workQueue, count int) []WR {
+	count = 1 << bits.Len(uint(count-1))
+	q.sges = make([]cgo.SGE, count*max(q.maxSGE, 1))
+	return make([]WR, count)
 }
 
-func (q *workQueue) add(sge SGE) {
-	if sge.Length != 0 {
-		q.sges = append(q.sges, cgo.SGE{Addr: sge.Addr, Length: sge.Length, LKey: uint32(sge.LKey)})
+// gather lists one request's elements in room. It leaves out empty ones, which
+// mlx5 can take for 2 GiB. A list that outgrows the room is one to be refused.
+func gather(room []cgo.SGE, first SGE, more []SGE) []cgo.SGE {
+	for i, sge := 0, first; ; i, sge = i+1, more[i] {
+		if sge.Length != 0 {
+			room = append(room, cgo.SGE{Addr: sge.Addr, Length: sge.Length, LKey: uint32(sge.LKey)})
+		}
+		if i == len(more) {
+			return room
+		}
 	}
 }
 

@@ -23,9 +23,19 @@ type SGE struct {
 // expression, it panics if they are out of range.
 func (s SGE) Slice(low, high int) SGE {
 	if low < 0 || low > high || high > int(s.Length) {
-		panic(fmt.Sprintf("verbs: SGE.Slice(%d, %d) of %d bytes", low, high, s.Length))
+		panic(sliceError{low, high, s.Length})
 	}
 	return SGE{Addr: s.Addr + uint64(low), Length: uint32(high - low), LKey: s.LKey}
+}
+
+// sliceError puts off its formatting, so that Slice is inlined.
+type sliceError struct {
+	low, high int
+	length    uint32
+}
+
+func (e sliceError) Error() string {
+	return fmt.Sprintf("verbs: SGE.Slice(%d, %d) of %d bytes", e.low, e.high, e.length)
 }
 
 // RemoteAddr is a place within a peer's memory region.
