@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 )
@@ -15,6 +14,7 @@ type node struct {
 	destroy func() error // nil unless the C object exists
 
 	// Guarded by graph.
+	queue    bool // see lifecycle
 	adopting bool // from creation until the first close
 	parents  []*node
 	children map[*node]struct{}
@@ -29,13 +29,13 @@ var (
 )
 
 // link reports false if any parent has begun to close.
-func (n *node) link(parents []*node) bool {
+func (n *node) link(parents []*node, queue bool) bool {
 	graph.Lock()
 	defer graph.Unlock()
 	if slices.ContainsFunc(parents, func(parent *node) bool { return !parent.adopting }) {
 		return false
 	}
-	n.adopting, n.parents = true, parents
+	n.adopting, n.parents, n.queue = true, parents, queue
 	for _, parent := range parents {
 		if parent.children == nil {
 			parent.children = map[*node]struct{}{}
@@ -66,15 +66,24 @@ func (n *node) childCount() int {
 func (n *node) close() error {
 	graph.Lock()
 	n.adopting = false
-	children := slices.Collect(maps.Keys(n.children))
+	var queues, others []*node
+	for child := range n.children {
+		if child.queue {
+			queues = append(queues, child)
+		} else {
+			others = append(others, child)
+		}
+	}
 	graph.Unlock()
 
-	var err error
-	for _, child := range children {
-		err = errors.Join(err, child.close())
-	}
-	if err != nil {
-		return err
+	for _, children := range [][]*node{queues, others} {
+		var err error
+		for _, child := range children {
+			err = errors.Join(err, child.close())
+		}
+		if err != nil {
+			return err
+		}
 	}
 
 	n.mu.Lock()
@@ -100,6 +109,9 @@ type handle[T any] struct {
 type lifecycle[T any] struct {
 	call    string // the verb that creates it
 	parents []*node
+	// queue marks an object whose requests use its siblings, such as memory
+	// regions. A parent closes those only once all its queues have stopped.
+	queue   bool
 	create  func() (*T, error)
 	destroy func(*T) error
 }
@@ -109,7 +121,7 @@ type lifecycle[T any] struct {
 func (h *handle[T]) open(life lifecycle[T]) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if !h.link(life.parents) {
+	if !h.link(life.parents, life.queue) {
 		return closed(life.call)
 	}
 	raw, err := life.create()

@@ -76,3 +76,37 @@ func TestFailedDeregistrationIsReportedAndKeepsTheMemory(t *testing.T) {
 	runtime.GC()
 	require.Nil(t, memory.Value())
 }
+
+func TestMemoryOutlivesTheQueuesThatMayUseIt(t *testing.T) {
+	device, err := Open(rxetest.Device(t))
+	require.NoError(t, err)
+	pd, err := device.AllocPD()
+	require.NoError(t, err)
+	cq, err := device.CreateCQ(CQConfig{Size: 1})
+	require.NoError(t, err)
+	srq, err := pd.CreateSRQ(SRQConfig{MaxWR: 1})
+	require.NoError(t, err)
+	qp, err := pd.CreateQP(QPConfig{SendCQ: cq, Caps: QPCaps{MaxSendWR: 1, MaxRecvWR: 1}})
+	require.NoError(t, err)
+	released := 0
+	for range 16 { // children are kept in no order
+		mr, err := pd.RegisterMemory(make([]byte, 1), 0)
+		require.NoError(t, err)
+		deregister := mr.h.destroy
+		mr.h.destroy = func() error {
+			require.True(t, qp.h.raw == nil && srq.h.raw == nil, "a queue is still open")
+			released++
+			return deregister()
+		}
+	}
+
+	destroy := qp.h.destroy
+	qp.h.destroy = func() error { return unix.EBUSY }
+	require.ErrorIs(t, pd.Close(), unix.EBUSY)
+	require.ErrorIs(t, device.Close(), unix.EBUSY)
+	require.Zero(t, released)
+
+	qp.h.destroy = destroy
+	require.NoError(t, device.Close())
+	require.Equal(t, 16, released)
+}

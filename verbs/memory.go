@@ -34,7 +34,8 @@ func (d *Device) AllocPD() (*PD, error) {
 	}))
 }
 
-// Close closes the domain's QPs, SRQs, MRs and AHs, and then the domain.
+// Close closes the domain's QPs and SRQs, then the MRs and AHs that they may
+// have been using, and then the domain.
 func (pd *PD) Close() error { return pd.h.close() }
 
 // Access is a set of rights to memory. Local reading is always allowed.

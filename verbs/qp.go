@@ -84,6 +84,7 @@ func (pd *PD) CreateQP(config QPConfig) (*QP, error) {
 	return opened(qp, qp.h.open(lifecycle[cgo.QP]{
 		call:    callCreateQP,
 		parents: parents,
+		queue:   true,
 		create:  func() (*cgo.QP, error) { return qp.create(config) },
 		destroy: func(raw *cgo.QP) error {
 			qp.setQueues(queueClosed)

@@ -33,6 +33,7 @@ func (pd *PD) CreateSRQ(config SRQConfig) (*SRQ, error) {
 	return opened(srq, srq.h.open(lifecycle[cgo.SRQ]{
 		call:    call,
 		parents: []*node{&pd.h.node},
+		queue:   true,
 		create:  func() (*cgo.SRQ, error) { return srq.create(call, config) },
 		destroy: func(raw *cgo.SRQ) error {
 			srq.queue.set(queueClosed)
