@@ -73,6 +73,9 @@ func greet(ctx context.Context, conn net.Conn, client bool) error {
 	return errSilent
 }
 
+// maxEnvelope has room for the address of an end with maxQPs.
+const maxEnvelope = 1 << 20
+
 // envelope is one line of JSON on the connection.
 type envelope struct {
 	Body    json.RawMessage `json:",omitempty"`
@@ -103,6 +106,7 @@ func newControl(ctx context.Context, conn net.Conn) *control {
 
 func (c *control) read() error {
 	lines := bufio.NewScanner(c.conn)
+	lines.Buffer(nil, maxEnvelope)
 	for lines.Scan() {
 		var e envelope
 		switch err := json.Unmarshal(lines.Bytes(), &e); {

@@ -3,7 +3,9 @@ package perftest
 import (
 	"context"
 	"io"
+	"math"
 	"net"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ibex-rdma/ibex/soft-roce/rxetest"
+	"github.com/ibex-rdma/ibex/verbs"
 )
 
 func testContext(t *testing.T) context.Context {
@@ -93,6 +96,19 @@ func TestServerChecksWhatAClientSends(t *testing.T) {
 	_, err = swap(c, bad)
 	assert.ErrorContains(t, err, "the other end failed: -q is -1")
 	assert.ErrorContains(t, <-outcome, "-q is -1")
+}
+
+func TestTheLargestAddressFitsAMessage(t *testing.T) {
+	near, far := net.Pipe()
+	from, to := newControl(testContext(t), near), newControl(testContext(t), far)
+	defer from.close(nil)
+	defer to.close(nil)
+	longest := QPAddress{1<<24 - 1, 1<<24 - 1, verbs.RemoteAddr{Addr: math.MaxUint64, RKey: math.MaxUint32}}
+	sent := Address{QPs: slices.Repeat([]QPAddress{longest}, maxQPs)}
+	go func() { _ = from.send(sent) }() // a failure shows in what arrives
+	got, err := receive[Address](to)
+	require.NoError(t, err)
+	assert.Equal(t, sent, got)
 }
 
 func TestServerOutlivesItsClients(t *testing.T) {
