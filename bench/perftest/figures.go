@@ -2,6 +2,7 @@ package perftest
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
@@ -29,6 +30,13 @@ type moment struct {
 func (w *window) begin() { w.start, w.opened = time.Now(), w.margin == 0 }
 
 func (w *window) now() time.Duration { return time.Since(w.start) }
+
+// pause does work while the round's clock stands still.
+func (w *window) pause(work func()) {
+	start := time.Now()
+	work()
+	w.start = w.start.Add(time.Since(start))
+}
 
 func (w *window) measuring() bool { return w.opened && !w.closed }
 
@@ -89,6 +97,8 @@ type Latency struct {
 
 // samples collects round trips in constant space.
 type samples struct {
+	fresh []time.Duration // noted, and not yet in the figures below
+
 	histogram        *hdrhistogram.Histogram
 	count            int
 	least            time.Duration
@@ -98,10 +108,33 @@ type samples struct {
 	sum, squares float64
 }
 
-const longestSample = time.Hour
+const (
+	longestSample = time.Hour
+	freshSamples  = 1 << 14
+)
 
 func newSamples() *samples {
-	return &samples{histogram: hdrhistogram.New(1, int64(longestSample), 3), least: math.MaxInt64}
+	return &samples{
+		fresh:     resident(time.Duration(1), freshSamples),
+		histogram: hdrhistogram.New(1, int64(longestSample), 3), least: math.MaxInt64,
+	}
+}
+
+// resident returns an empty slice whose room has been written, so that
+// appending to it adds no page fault to a measurement.
+func resident[T any](filler T, room int) []T { return slices.Repeat([]T{filler}, room)[:0] }
+
+// note only stores a sample, as perftest does. It reports whether digest is due.
+func (s *samples) note(sample time.Duration) bool {
+	s.fresh = append(s.fresh, sample)
+	return len(s.fresh) == freshSamples
+}
+
+func (s *samples) digest() {
+	for _, sample := range s.fresh {
+		s.add(sample)
+	}
+	s.fresh = s.fresh[:0]
 }
 
 func (s *samples) add(sample time.Duration) {
@@ -119,6 +152,7 @@ func (s *samples) add(sample time.Duration) {
 
 // summary divides each sample by legs.
 func (s *samples) summary(legs int, trimmed bool) *Latency {
+	s.digest()
 	scale, n := 1e-3/float64(legs), float64(s.count)
 	microseconds := func(nanoseconds int64) float64 {
 		return float64(min(max(time.Duration(nanoseconds), s.least), s.most)) * scale

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -134,4 +135,25 @@ func TestOnlyRetriesAndErrorsAreTroubles(t *testing.T) {
 	after := verbs.Counters{"sent_pkts": 9, "ack_deferred": 9, "send_err": 1, "duplicate_request": 3}
 	assert.Equal(t, verbs.Counters{"duplicate_request": 2}, troubles(before, after))
 	assert.Equal(t, "unknown", Row{}.troubleText())
+}
+
+func TestNotedSamplesAllCountAndTheirDigestIsNotTimed(t *testing.T) {
+	s, digests := newSamples(), 0
+	for i := range freshSamples + 2 {
+		if s.note(time.Duration(1000 + i)) {
+			s.digest()
+			digests++
+		}
+	}
+	l := s.summary(1, false)
+	assert.Equal(t, []int{1, freshSamples + 2}, []int{digests, s.count})
+	assert.InDelta(t, 1+(freshSamples+1)/2e3, l.Average, 1e-9)
+
+	synctest.Test(t, func(t *testing.T) {
+		var w window
+		w.begin()
+		time.Sleep(time.Second)
+		w.pause(func() { time.Sleep(time.Hour) })
+		assert.Equal(t, time.Second, w.now())
+	})
 }

@@ -110,7 +110,7 @@ func (e *end) exchange(size int, w *window) (tally Tally, err error) {
 	case e.Test.Latency:
 		trips = newSamples()
 	case !e.NoPeak:
-		best = &peak{make([]moment, 0, w.operations), make([]moment, 0, w.operations)}
+		best = &peak{resident(moment{}, w.operations), resident(moment{}, w.operations)}
 	}
 	if err := e.prepare(size); err != nil {
 		return tally, err
@@ -146,6 +146,9 @@ func (e *end) prepare(size int) error {
 	e.size, e.memory.messages = size, ringFor(e.Options, size)
 	if e.watched {
 		e.lanes[0].in.bytes[size-1] = 0
+	}
+	if e.Test.Latency {
+		e.build(&e.lanes[0], 1)
 	}
 	for i := 0; i < e.QPs && e.takesReceives(); i++ {
 		if err := e.replenish(&e.lanes[i]); err != nil {

@@ -54,6 +54,12 @@ func TestOptionsTakeEffect(t *testing.T) {
 		require.Len(t, c.rows, 8)
 		assert.Equal(t, []int{256, 16}, []int{c.rows[7].Size, c.setup.Inline})
 	})
+	t.Run("inline writes, seen in memory", func(t *testing.T) {
+		o := brief(Test{Write, true})
+		o.Verify, o.Size, o.Inline, o.Iterations, o.WarmUp = false, 63, 64, 5, true
+		c := local(t, o)
+		assert.Equal(t, []int{5, 64}, []int{c.rows[0].Client.Operations, c.setup.Inline})
+	})
 	t.Run("a duration", func(t *testing.T) {
 		o := brief(Test{Verb: Atomic})
 		o.Duration, o.CompareSwap, o.TxDepth = 40*time.Millisecond, true, 8

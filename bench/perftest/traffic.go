@@ -23,6 +23,14 @@ const nap = 20 * time.Millisecond
 
 // post posts the lane's next requests as one list.
 func (e *end) post(l *lane, count int) error {
+	list := e.build(l, count)
+	l.posted += count
+	_, err := l.qp.PostSend(list)
+	return err
+}
+
+// build writes the lane's next requests at the start of e.sends.
+func (e *end) build(l *lane, count int) []verbs.SendWR {
 	list := e.sends[:count]
 	for i := range list {
 		request, message := &list[i], l.posted+i
@@ -44,9 +52,7 @@ func (e *end) post(l *lane, count int) error {
 			request.Flags, l.unsignalled = verbs.SendSignaled, 0
 		}
 	}
-	l.posted += count
-	_, err := l.qp.PostSend(list)
-	return err
+	return list
 }
 
 // compose gives a request the content that its receiver or its completion checks.
@@ -93,8 +99,25 @@ func (e *end) poll() (int, error) {
 			count, err = e.sleep()
 		}
 	}
-	for i := 0; i < count && err == nil; i++ {
-		err = e.complete(&e.completions[i])
+	for i := range count {
+		c := &e.completions[i]
+		if c.Status != verbs.StatusSuccess {
+			return 0, c.Err()
+		}
+		l := &e.lanes[c.ID&^idReceive>>idLaneShift]
+		if e.Verify {
+			if err := e.verify(l, c); err != nil {
+				return 0, err
+			}
+		}
+		if c.ID&idReceive != 0 {
+			l.received++
+			e.received++
+		} else {
+			upTo := int(c.ID & idCountMask)
+			e.completed += upTo - l.completed
+			l.completed = upTo
+		}
 	}
 	return count, err
 }
@@ -118,41 +141,6 @@ func (e *end) sleep() (int, error) {
 		}
 	}
 	return e.cq.Poll(e.completions)
-}
-
-func (e *end) complete(c *verbs.Completion) error {
-	if c.Status != verbs.StatusSuccess {
-		return c.Err()
-	}
-	l := &e.lanes[c.ID&^idReceive>>idLaneShift]
-	if c.ID&idReceive != 0 {
-		return e.arrived(l, int(c.Bytes))
-	}
-	upTo := int(c.ID & idCountMask)
-	if e.Verify && e.Test.Verb.fetches() {
-		for message := l.completed; message < upTo; message++ {
-			if err := e.check(l, l.out, message); err != nil {
-				return err
-			}
-		}
-	}
-	e.completed += upTo - l.completed
-	l.completed = upTo
-	return nil
-}
-
-func (e *end) arrived(l *lane, bytes int) error {
-	if e.Verify {
-		if bytes != e.size {
-			return fmt.Errorf("--verify: message %d on %s has %d bytes, and should have %d", l.received, l.qp, bytes, e.size)
-		}
-		if err := e.check(l, l.in, l.received); err != nil {
-			return err
-		}
-	}
-	l.received++
-	e.received++
-	return nil
 }
 
 // progress polls, and reposts the receives that were used.

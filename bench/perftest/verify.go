@@ -3,6 +3,8 @@ package perftest
 import (
 	"encoding/binary"
 	"fmt"
+
+	"github.com/ibex-rdma/ibex/verbs"
 )
 
 // pattern is the content of one message: a run of words that differs from that
@@ -62,6 +64,22 @@ func (e *end) stock(l *lane) {
 			e.pattern(l, slot).fill(l.in.bytes[e.memory.receives.offset(slot):][:e.Size])
 		}
 	}
+}
+
+// verify checks what a completion brought, before the lane counts it.
+func (e *end) verify(l *lane, c *verbs.Completion) error {
+	if c.ID&idReceive != 0 {
+		if int(c.Bytes) != e.size {
+			return fmt.Errorf("--verify: message %d on %s has %d bytes, and should have %d", l.received, l.qp, c.Bytes, e.size)
+		}
+		return e.check(l, l.in, l.received)
+	}
+	for message := l.completed; message < int(c.ID&idCountMask) && e.Test.Verb.fetches(); message++ {
+		if err := e.check(l, l.out, message); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // check compares every byte of a message with what it should be.
