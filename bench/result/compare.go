@@ -28,7 +28,8 @@ func (l Limits) of(m Metric) *float64 {
 func (m Metric) isTail() bool { return m == LatencyP99 || m == LatencyP999 }
 
 // Compare prints the figures of two runs side by side. It fails if they have
-// none in common, or if one that has a limit is past it or has gone missing.
+// none in common, if one that has a limit is past it or has gone missing, or if
+// the limits apply to none.
 func Compare(w io.Writer, before, after *Run, limits Limits) error {
 	fmt.Fprintf(w, "# old:  %s\n# new:  %s\n", before.summary(), after.summary())
 	for _, difference := range differences(before, after) {
@@ -41,7 +42,7 @@ func Compare(w io.Writer, before, after *Run, limits Limits) error {
 	for _, r := range after.Records {
 		unpaired[r.Case] = append(unpaired[r.Case], r)
 	}
-	var common, breaches int
+	var common, limited, breaches int
 	for _, old := range before.Records {
 		var next Record
 		if queue := unpaired[old.Case]; len(queue) > 0 {
@@ -55,6 +56,9 @@ func Compare(w io.Writer, before, after *Run, limits Limits) error {
 			}
 			if info.better == 0 && len(old.Figures) > 1 {
 				continue
+			}
+			if has && limit != nil && info.better != 0 {
+				limited++
 			}
 			shown, change, breach := "-", "missing", info.better != 0
 			switch {
@@ -85,6 +89,8 @@ func Compare(w io.Writer, before, after *Run, limits Limits) error {
 		return errors.New("the runs have no figure in common: compare runs of the same tests and sizes")
 	case breaches > 0:
 		return fmt.Errorf("figures that are past their limit or missing: %d", breaches)
+	case limited == 0 && limits != Limits{}:
+		return errors.New("no figure of both runs comes under a limit, so nothing was checked: percentiles need a latency test with enough samples")
 	}
 	return nil
 }
@@ -108,7 +114,10 @@ func differences(before, after *Run) (list []string) {
 		}
 	}
 	check("link", before.Link, after.Link)
-	for _, name := range slices.Sorted(maps.Keys(before.Settings)) {
+	check("path", before.Path, after.Path)
+	names := slices.AppendSeq(slices.Collect(maps.Keys(before.Settings)), maps.Keys(after.Settings))
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
 		check(name, before.Settings[name], after.Settings[name])
 	}
 	return list

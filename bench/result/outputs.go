@@ -65,6 +65,18 @@ func (o Outputs) Check() error {
 	return nil
 }
 
+// Spare refuses to put another format in place of a saved run, which would lose it.
+func (o Outputs) Spare(saved string) error {
+	o.JSON = ""
+	source, _ := os.Stat(saved) // a file that is not there is the same as none
+	for _, out := range o.wanted() {
+		if target, _ := os.Stat(out.path); os.SameFile(source, target) {
+			return fmt.Errorf("%s would overwrite the saved run %s: name another file", out.flag, saved)
+		}
+	}
+	return nil
+}
+
 func checkWritable(path string) error {
 	if path == stdoutPath {
 		return nil

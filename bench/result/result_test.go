@@ -163,6 +163,9 @@ func TestCompare(t *testing.T) {
 		"tail":            {set(0, LatencyP99, 8), tail, `p99\[us\].*FAIL`, true},
 		"missing":         {func(r *Run) { r.Records = r.Records[:3] }, typical, `missing  FAIL`, true},
 		"nothing shared":  {func(r *Run) { r.Records = nil }, Limits{}, `missing`, true},
+		"nothing limited": {func(r *Run) { r.Records[0].Figures = map[Metric]float64{Latency: 2} }, tail, `p99\[us\].*missing\n`, true},
+		"a new setting":   {func(r *Run) { r.Settings["post_list"] = "8" }, typical, `post_list differs`, false},
+		"another device":  {func(r *Run) { r.Path = "rxe1:1" }, typical, `path differs`, false},
 		"another link":    {func(r *Run) { r.Link = "tcp" }, typical, `link differs`, false},
 	} {
 		after := sample()
