@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -14,8 +15,17 @@ import (
 func main() {
 	if err := commandCalled(os.Args[0]).Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "ib_bench:", err)
-		os.Exit(launch.ExitCode(err))
+		os.Exit(exitCode(err))
 	}
+}
+
+// exitCode passes on a rank's status. A file that is missing must not give 127,
+// which tells a script that ib_bench itself is.
+func exitCode(err error) int {
+	if rank, failed := errors.AsType[*launch.RankError](err); failed {
+		return rank.ExitCode()
+	}
+	return 1
 }
 
 func rootCommand() *cobra.Command {

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -148,6 +149,9 @@ func (r *rawTest) run(cmd *cobra.Command, servers []string) error {
 	r.options.Seed = rand.Uint64()
 	var err error
 	if r.local {
+		if runtime.GOMAXPROCS(0) < 2 && !r.options.Events {
+			cmd.PrintErrln("ib_bench: the two ends take turns on one core, so the figures are the scheduler's: allow two cores")
+		}
 		err = perftest.Local(ctx, r.hostOf(0), r.hostOf(1), r.options, observers...)
 	} else {
 		err = perftest.Dial(ctx, r.address(servers[0]), r.hostOf(0), r.options, observers...)

@@ -53,7 +53,7 @@ func reportCommand() *cobra.Command {
 				return fmt.Errorf("give one file from --json and at least one format, as in\n%s", cmd.Example)
 			}
 			run, readErr := result.Read(paths[0])
-			if err := errors.Join(readErr, outputs.Check()); err != nil {
+			if err := errors.Join(readErr, outputs.Check(), outputs.Spare(paths[0])); err != nil {
 				return err
 			}
 			return outputs.Save(run)

@@ -43,3 +43,21 @@ func TestASweepIsSavedReportedAndCompared(t *testing.T) {
 	assert.Error(t, o.err)
 	assert.Regexp(t, `\nbw:8 .*-50.0%  FAIL`, o.stdout)
 }
+
+func TestReportSparesItsSource(t *testing.T) {
+	t.Chdir(t.TempDir())
+	require.NoError(t, result.Outputs{JSON: "run.json"}.Save(result.NewRun("sweep")))
+	_, err := runCalled(t, "ib_bench report run.json --html ./run.json")
+	assert.ErrorContains(t, err, "--html would overwrite")
+	_, err = runCalled(t, "ib_bench report run.json --json run.json --label renamed --csv new.csv")
+	require.NoError(t, err)
+	saved, err := result.Read("run.json")
+	require.NoError(t, err)
+	assert.Equal(t, "renamed", saved.Label)
+}
+
+func TestAMissingFileIsAnOrdinaryFailure(t *testing.T) {
+	_, err := runCalled(t, "ib_bench compare absent.json absent.json")
+	require.ErrorIs(t, err, os.ErrNotExist)
+	assert.Equal(t, 1, exitCode(err))
+}
