@@ -53,7 +53,8 @@ type RankError struct {
 
 func (e *RankError) Error() string {
 	if e.Status.Signaled() {
-		return fmt.Sprintf("rank %d was ended by %s", e.Rank, unix.SignalName(e.Status.Signal()))
+		sig := e.Status.Signal() // a real-time signal has no name
+		return fmt.Sprintf("rank %d was ended by %s", e.Rank, cmp.Or(unix.SignalName(sig), sig.String()))
 	}
 	return fmt.Sprintf("rank %d exited with status %d", e.Rank, e.Status.ExitStatus())
 }

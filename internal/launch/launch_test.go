@@ -125,6 +125,10 @@ func TestOthersMayEndByThemselves(t *testing.T) {
 	assert.Equal(t, []string{"done"}, lines)
 }
 
+func TestANamelessSignalIsNumbered(t *testing.T) {
+	assert.EqualError(t, &RankError{Rank: 1, Status: 40}, "rank 1 was ended by signal 40")
+}
+
 func TestWhatARankLeavesRunningIsKilled(t *testing.T) {
 	pids, err := run(t, Spec{Ranks: 2, Command: shell(`sleep 600 & echo $!`)})
 	require.NoError(t, err)
