@@ -69,7 +69,11 @@ lint:
 	go run $(GOLANGCI_LINT) run $(PKGS)
 	$(IN_GRPC) go run $(GOLANGCI_LINT) run ./...
 
-# Measures ibex beside Open MPI, UCX and MPICH; TABLES narrows it, as in TABLES=shm.
-.PHONY: compare
+# These measure ibex beside MPI libraries: compare the headline figures, and sweep every feature briefly.
+# They take, for example: make compare TABLES=shm ONLY='lat:8 bw' ROUNDS=5, and make sweep LINK=tcp ONLY=bcast.
+.PHONY: compare sweep
 compare:
 	bench/rivals/compare $(TABLES)
+
+sweep:
+	bench/rivals/sweep $(LINK)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/ibex-rdma/ibex/bench/result"
@@ -59,7 +60,7 @@ func (j Job) Run(ctx context.Context, suite Suite, report Report) error {
 			return err
 		}
 		return j.startRanks(ctx)
-	case ranks%2 != 0:
+	case ranks%2 != 0 && slices.ContainsFunc(suite.specs(), Spec.needsPairs):
 		return errors.Join(fmt.Errorf("the job has %d ranks, but ranks work in pairs: start an even number", ranks), s.Finalize(ctx))
 	}
 	switch {

@@ -25,7 +25,8 @@ func newPair(ctx context.Context, world *session.Comm, pool []byte) (*pair, erro
 	if err != nil {
 		return nil, err
 	}
-	return &pair{comm: world, control: control, peer: world.Rank() ^ 1, leads: world.Rank()%2 == 0, pool: pool}, nil
+	peer := (world.Rank() ^ 1) % world.Size() // the last of an odd number looks at its route to rank 0
+	return &pair{comm: world, control: control, peer: peer, leads: world.Rank()%2 == 0, pool: pool}, nil
 }
 
 // buffers cuts n adjacent buffers from the pool.

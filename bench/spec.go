@@ -46,6 +46,8 @@ func ParseSpec(text string) (Spec, error) {
 // String returns NAME:ARG, with the argument in plain decimal.
 func (s Spec) String() string { return result.Case{Test: s.workload.name, Count: s.arg}.String() }
 
+func (s Spec) needsPairs() bool { return !s.workload.collective }
+
 // footprint returns the bytes of buffer that the most demanding spec needs.
 func footprint(specs []Spec, ranks int) (most int, err error) {
 	for _, s := range specs {

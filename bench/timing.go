@@ -28,17 +28,32 @@ type loop func(ctx context.Context, rounds int) error
 // on the slowest rank, so all ranks choose the same number of rounds.
 func repeated(prepare func(p *pair, arg int) loop) measurer {
 	return func(ctx context.Context, p *pair, arg int, span time.Duration) (timing, error) {
-		run := prepare(p, arg)
-		return medianBatch(span, func(rounds int) (time.Duration, error) {
-			if err := p.comm.Barrier(ctx); err != nil {
-				return 0, err
+		return p.timeLoop(ctx, prepare(p, arg), span)
+	}
+}
+
+func (p *pair) timeLoop(ctx context.Context, run loop, span time.Duration) (timing, error) {
+	return medianBatch(span, func(rounds int) (time.Duration, error) {
+		if err := p.comm.Barrier(ctx); err != nil {
+			return 0, err
+		}
+		start := time.Now()
+		if err := run(ctx, rounds); err != nil {
+			return 0, err
+		}
+		return p.slowest(ctx, time.Since(start))
+	})
+}
+
+// eachRound makes a loop of a step that is long enough to hide the cost of calling it.
+func eachRound(step func(ctx context.Context, round int) error) loop {
+	return func(ctx context.Context, rounds int) error {
+		for round := range rounds {
+			if err := step(ctx, round); err != nil {
+				return err
 			}
-			start := time.Now()
-			if err := run(ctx, rounds); err != nil {
-				return 0, err
-			}
-			return p.slowest(ctx, time.Since(start))
-		})
+		}
+		return nil
 	}
 }
 

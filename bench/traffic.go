@@ -2,8 +2,8 @@ package bench
 
 import (
 	"context"
+	"errors"
 	"slices"
-	"time"
 
 	"github.com/ibex-rdma/ibex/session"
 )
@@ -13,17 +13,16 @@ import (
 
 const (
 	minWindow = 4
+	maxWindow = 256
 	// goroutineStride keeps goroutines' buffers out of each other's cache lines.
 	goroutineStride = 128
-	// headStart lets the receive of an overlapped transfer be posted first.
-	headStart = 5 * time.Millisecond
 )
 
 // window returns how many messages of a size are in flight at once.
 func window(size int) int {
 	switch {
 	case size <= 4<<10:
-		return 256
+		return maxWindow
 	case size <= 1<<20:
 		return 16
 	}
@@ -96,23 +95,32 @@ func (p *pair) goroutines(n int) loop {
 type flight struct {
 	bufs     [][]byte
 	requests []session.Request
+	complete completer
 }
 
 func (p *pair) newFlight(n, size int) flight {
-	return flight{p.buffers(n, size), make([]session.Request, n)}
+	return flight{p.buffers(n, size), make([]session.Request, n), waitAll}
 }
 
 // land completes the flight of a round.
 func (f flight) land(ctx context.Context, round int) error {
-	if err := session.WaitAll(ctx, f.requests, nil); err != nil {
+	if err := f.complete(ctx, f.requests); err != nil {
 		return err
 	}
 	return checkStamps(f.bufs, round)
 }
 
 // stream sends a window of messages in each round, which one message acknowledges.
-func (p *pair) stream(size int) loop {
+func (p *pair) stream(size int) loop { return p.streamFrom(p.peer, 0, size, waitAll) }
+
+func (p *pair) wildcard(size int) loop {
+	return p.streamFrom(session.AnySource, session.AnyTag, size, waitAll)
+}
+
+// streamFrom is a stream whose receives name a source and a tag.
+func (p *pair) streamFrom(source, tag, size int, complete completer) loop {
 	f := p.newFlight(window(size), size)
+	f.complete = complete
 	return func(ctx context.Context, rounds int) (err error) {
 		for round := range rounds {
 			for i, buf := range f.bufs {
@@ -120,7 +128,7 @@ func (p *pair) stream(size int) loop {
 					setStamp(buf, round+i)
 					f.requests[i], err = p.comm.Isend(buf, p.peer, 0)
 				} else {
-					f.requests[i], err = p.comm.Irecv(buf, p.peer, 0)
+					f.requests[i], err = p.comm.Irecv(buf, source, tag)
 				}
 				if err != nil {
 					return err
@@ -169,37 +177,48 @@ func (p *pair) exchange(size int) loop {
 // first: the worst case for a matcher that searches a list.
 func (p *pair) match(n int) loop {
 	f := p.newFlight(n, stampSize)
-	return func(ctx context.Context, rounds int) (err error) {
-		for round := range rounds {
-			if p.leads {
-				err = p.sendBackward(ctx, f, round)
-			} else {
-				err = p.postForward(ctx, f)
-			}
-			if err != nil {
-				return err
-			}
-			if err := f.land(ctx, round); err != nil {
-				return err
-			}
+	return eachRound(func(ctx context.Context, round int) (err error) {
+		if !p.leads {
+			err = errors.Join(p.postForward(f), p.acknowledge(ctx))
+		} else if err = p.acknowledge(ctx); err == nil {
+			err = p.sendBackward(f, round)
 		}
-		return nil
-	}
+		if err != nil {
+			return err
+		}
+		return f.land(ctx, round)
+	})
 }
 
-func (p *pair) postForward(ctx context.Context, f flight) (err error) {
+// unexpected is a match in which every message arrives before its receive is posted.
+func (p *pair) unexpected(n int) loop {
+	f := p.newFlight(n, stampSize)
+	return eachRound(func(ctx context.Context, round int) (err error) {
+		if p.leads {
+			err = errors.Join(p.sendBackward(f, round), p.comm.Send(ctx, nil, p.peer, n))
+		} else if _, err = p.comm.Recv(ctx, nil, p.peer, n); err == nil {
+			err = p.postForward(f)
+		}
+		if err != nil {
+			return err
+		}
+		if err := f.land(ctx, round); err != nil {
+			return err
+		}
+		return p.acknowledge(ctx)
+	})
+}
+
+func (p *pair) postForward(f flight) (err error) {
 	for tag, buf := range f.bufs {
 		if f.requests[tag], err = p.comm.Irecv(buf, p.peer, tag); err != nil {
 			return err
 		}
 	}
-	return p.acknowledge(ctx)
+	return nil
 }
 
-func (p *pair) sendBackward(ctx context.Context, f flight, round int) (err error) {
-	if err := p.acknowledge(ctx); err != nil {
-		return err
-	}
+func (p *pair) sendBackward(f flight, round int) (err error) {
 	for tag, buf := range slices.Backward(f.bufs) {
 		setStamp(buf, round+tag)
 		if f.requests[tag], err = p.comm.Isend(buf, p.peer, tag); err != nil {
@@ -207,75 +226,4 @@ func (p *pair) sendBackward(ctx context.Context, f flight, round int) (err error
 		}
 	}
 	return nil
-}
-
-// allreduce sums a vector of size bytes over all ranks. Its first element is the stamp.
-func (p *pair) allreduce(size int) loop {
-	floats, viewErr := session.View[float64](p.pool[:size/stampSize*stampSize*2])
-	in, out := floats[:len(floats)/2], floats[len(floats)/2:]
-	// Other workloads leave stamps here that would be subnormal numbers, and slow to add.
-	for i := range in {
-		in[i] = 1
-	}
-	return func(ctx context.Context, rounds int) error {
-		if viewErr != nil {
-			return viewErr
-		}
-		for round := range rounds {
-			in[0] = float64(round)
-			if err := session.Allreduce(ctx, p.comm, in, out, session.Sum); err != nil {
-				return err
-			}
-			if want := round * p.comm.Size(); out[0] != float64(want) {
-				return &stampError{int(out[0]), want}
-			}
-		}
-		return nil
-	}
-}
-
-// overlap starts a transfer, makes no call for span, and times the Wait.
-func overlap(ctx context.Context, p *pair, size int, span time.Duration) (timing, error) {
-	const warmUp = 2 // rounds; also a stamp that they do not leave behind
-	buf := p.pool[:size]
-	if err := p.pingPong(ctx, buf, 0, warmUp); err != nil {
-		return timing{}, err
-	}
-	if err := p.comm.Barrier(ctx); err != nil {
-		return timing{}, err
-	}
-	begin := p.comm.Irecv
-	if p.leads {
-		time.Sleep(headStart)
-		setStamp(buf, warmUp)
-		begin = p.comm.Isend
-	}
-	request, err := begin(buf, p.peer, 0)
-	if err != nil {
-		return timing{}, err
-	}
-	time.Sleep(span)
-	start := time.Now()
-	if _, err := request.Wait(ctx); err != nil {
-		return timing{}, err
-	}
-	took := time.Since(start)
-	if err := checkStamp(buf, warmUp); err != nil {
-		return timing{}, err
-	}
-	took, err = p.slowest(ctx, took)
-	return timing{took: took, rounds: 1}, err
-}
-
-// idle returns the processor time used while the leader waits for a message.
-func idle(ctx context.Context, p *pair, milliseconds int, _ time.Duration) (timing, error) {
-	if err := p.comm.Barrier(ctx); err != nil {
-		return timing{}, err
-	}
-	start := processorTime()
-	if !p.leads {
-		time.Sleep(time.Duration(milliseconds) * time.Millisecond)
-	}
-	err := p.acknowledge(ctx)
-	return timing{took: processorTime() - start, rounds: 1}, err
 }

@@ -40,6 +40,8 @@ func TestAWrongStampIsCaught(t *testing.T) {
 		"lat":     {(*pair).latency, 8, 1, false, 0},
 		"threads": {(*pair).goroutines, 1, 1, true, 0},
 		"stream":  {(*pair).stream, 8, 256, false, 255},
+		"testany": {func(p *pair, size int) loop { return p.streamFrom(0, 0, size, testAny) }, 8, 256, false, 255},
+		"probe":   {(*pair).probing, 8, 1, false, 0},
 		"bibw":    {(*pair).exchange, 8, 256, false, 255},
 		"match":   {(*pair).match, 5, 5, true, 4},
 	} {

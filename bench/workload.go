@@ -24,6 +24,7 @@ type workload struct {
 	arg        argument
 	footprint  func(arg int) int
 	perRank    bool // the footprint is needed for each rank of the job
+	collective bool // it needs no pairs, so the job may have an odd number of ranks
 	measure    measurer
 	operations func(arg int) int // in one round
 	metric     result.Metric
@@ -49,8 +50,7 @@ var workloads = []*workload{
 		metric: result.Bandwidth, operations: func(size int) int { return 2 * window(size) },
 	}, {
 		name: "match", help: "COUNT receives with distinct tags, matched in the opposite order",
-		arg:       countArgument("COUNT", maxFootprint/stampSize),
-		footprint: func(n int) int { return n * stampSize }, measure: repeated((*pair).match),
+		arg: tagCount, footprint: stamps, measure: repeated((*pair).match),
 		metric: result.Rate, operations: same,
 	}, {
 		name: "threads", help: "COUNT goroutines in each rank, each in a ping-pong of its own",
@@ -58,36 +58,110 @@ var workloads = []*workload{
 		footprint: func(n int) int { return n * goroutineStride }, measure: repeated((*pair).goroutines),
 		metric: result.Rate, operations: twice,
 	}, {
-		name: "allreduce", help: "a sum of BYTES/8 float64s over all ranks",
-		arg: bytesArgument(2), footprint: twice, measure: repeated((*pair).allreduce),
-		metric: result.Latency, operations: always(1),
-	}, {
-		name: "bcast", help: "BYTES from rank 0 to all ranks",
-		arg: bytesArgument(1), footprint: same, measure: repeated((*pair).bcast),
-		metric: result.Latency, operations: always(1),
-	}, {
-		name: "allgather", help: "the same BYTES from each rank to all ranks",
-		arg: bytesArgument(4), footprint: twice, perRank: true, measure: repeated((*pair).allgather),
-		metric: result.Latency, operations: always(1),
-	}, {
-		name: "alltoall", help: "BYTES of its own from each rank to each rank",
-		arg: bytesArgument(4), footprint: twice, perRank: true, measure: repeated((*pair).alltoall),
-		metric: result.Latency, operations: always(1),
-	}, {
-		name: "barrier", help: "a barrier of all ranks",
-		footprint: always(0), measure: repeated((*pair).barrier),
-		metric: result.Latency, operations: always(1),
-	}, {
 		name: "overlap", help: "what Wait still takes after both ends have slept for SECONDS",
-		arg: bytesArgument(1), footprint: same, measure: overlap,
+		arg: bytesArgument(1), footprint: same, measure: overlap(time.Sleep),
+		metric: result.Latency, operations: always(1),
+	}, {
+		name: "computing", help: "overlap, with both ends computing instead",
+		arg: bytesArgument(1), footprint: same, measure: overlap(compute),
 		metric: result.Latency, operations: always(1),
 	}, {
 		name: "idle", help: "the share of a core that rank 0 uses while it waits for a message",
-		arg:       countArgument("MILLISECONDS", int(maxDuration.Milliseconds())),
-		footprint: always(0), measure: idle,
+		arg: milliseconds, footprint: always(0), measure: idle,
 		metric: result.CPU, operations: always(1),
+	}, {
+		name: "wake", help: "lat:8 after both ends have had nothing to do for that long",
+		arg: milliseconds, footprint: always(stampSize), measure: wake,
+		metric: result.Latency, operations: always(2),
+	}, {
+		name: "empty", help: "lat with messages of no bytes",
+		footprint: always(0), measure: repeated((*pair).empty),
+		metric: result.Latency, operations: always(2),
+	}, {
+		name: "unexpected", help: "match, with the messages arriving first",
+		arg: tagCount, footprint: stamps, measure: repeated((*pair).unexpected),
+		metric: result.Rate, operations: same,
 	},
+	likeLat("busy", "while other goroutines keep every core busy", busy),
+	likeLat("fresh", "with a newly allocated buffer for each send", repeated((*pair).fresh)),
+	likeLat("ssend", "with SendSync", repeated((*pair).synchronous)),
+	likeLat("probe", "with a Probe before each Recv", repeated((*pair).probing)),
+	likeRate("wildcard", "with receives from any source and of any tag", repeated((*pair).wildcard)),
+	likeRate("persistent", "with persistent requests and StartAll", persistent),
+	completedBy("Wait", waitEach), completedBy("WaitAny", waitAny), completedBy("WaitSome", waitSome),
+	completedBy("Test", testEach), completedBy("TestAll", testAll),
+	completedBy("TestAny", testAny), completedBy("TestSome", testSome),
+	remote("get", "a Get from the peer's window", bytesArgument(1), get),
+	remote("put", "a Put to the peer's window", bytesArgument(1), put),
+	remote("fetchadd", "a FetchAndAdd in the peer's window", argument{}, fetchAndAdd),
+	remote("cas", "a CompareAndSwap in the peer's window", argument{}, compareAndSwap),
+	ofVector("allreduce", "a sum of BYTES/8 float64s over all ranks", (*pair).allreduce),
+	ofVector("reduce", "that sum, for rank 0 alone", (*pair).reduce),
+	ofAll("bcast", "BYTES from rank 0 to all ranks", bytesArgument(1), same, (*pair).bcast),
+	ofBlocks("reducescatter", "a sum of which each rank gets BYTES", (*pair).reduceScatter),
+	ofBlocks("gather", "BYTES from each rank to rank 0", (*pair).gatherBlocks),
+	ofBlocks("scatter", "BYTES of its own from rank 0 to each rank", (*pair).scatter),
+	ofBlocks("allgather", "the same BYTES from each rank to all ranks", (*pair).allgather),
+	ofBlocks("alltoall", "BYTES of its own from each rank to each rank", (*pair).alltoall),
+	ofNothing("barrier", "a barrier of all ranks", (*pair).barrier),
+	ofNothing("dup", "Dup, a barrier on the new communicator, and Free", (*pair).dup),
+	ofNothing("split", "the same with a Split that reverses the ranks", (*pair).split),
+	ofNothing("init", "Init of another session, a barrier in it, and Finalize", (*pair).newSession),
 }
+
+var (
+	milliseconds = countArgument("MILLISECONDS", int(maxDuration.Milliseconds()))
+	tagCount     = countArgument("COUNT", maxFootprint/stampSize)
+)
+
+func likeLat(name, how string, measure measurer) *workload {
+	return &workload{
+		name: name, help: "lat " + how, arg: bytesArgument(1), footprint: same, measure: measure,
+		metric: result.Latency, operations: always(2),
+	}
+}
+
+func likeRate(name, how string, measure measurer) *workload {
+	return &workload{
+		name: name, help: "rate " + how, arg: bytesArgument(minWindow), footprint: oneWindow, measure: measure,
+		metric: result.Rate, operations: window,
+	}
+}
+
+func completedBy(call string, complete completer) *workload {
+	return likeRate(strings.ToLower(call), "with "+call+" in place of WaitAll",
+		repeated(func(p *pair, size int) loop { return p.streamFrom(p.peer, 0, size, complete) }))
+}
+
+func remote(name, help string, arg argument, prepare func(target) loop) *workload {
+	return &workload{
+		name: name, help: help, arg: arg, footprint: same, measure: inWindow(prepare),
+		metric: result.Latency, operations: always(1),
+	}
+}
+
+func ofAll(name, help string, arg argument, footprint func(int) int, prepare func(*pair, int) loop) *workload {
+	return &workload{
+		name: name, help: help, arg: arg, footprint: footprint, collective: true, measure: repeated(prepare),
+		metric: result.Latency, operations: always(1),
+	}
+}
+
+func ofNothing(name, help string, prepare func(*pair, int) loop) *workload {
+	return ofAll(name, help, argument{}, always(0), prepare)
+}
+
+func ofVector(name, help string, prepare func(*pair, int) loop) *workload {
+	return ofAll(name, help, bytesArgument(2), twice, prepare)
+}
+
+func ofBlocks(name, help string, prepare func(*pair, int) loop) *workload {
+	w := ofAll(name, help, bytesArgument(4), twice, prepare)
+	w.perRank = true
+	return w
+}
+
+func stamps(n int) int { return n * stampSize }
 
 func always(n int) func(int) int { return func(int) int { return n } }
 
@@ -118,7 +192,7 @@ func workloadForms() []string {
 func WorkloadHelp() string {
 	var b strings.Builder
 	for _, w := range workloads {
-		fmt.Fprintf(&b, "  %-18s %-7s %s\n", w.form(), w.metric.Unit(), w.help)
+		fmt.Fprintf(&b, "  %-19s %-7s %s\n", w.form(), w.metric.Unit(), w.help)
 	}
 	return b.String()
 }

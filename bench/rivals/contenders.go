@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -13,7 +14,7 @@ import (
 type contender struct {
 	name    string
 	command []string // up to SECONDS NAME:ARG...
-	only    string   // if set, the prefix of the workloads that it runs
+	runs    func(workload string) bool
 }
 
 const (
@@ -21,13 +22,16 @@ const (
 	ibexAlloc = "ibex, Alloc"
 )
 
-// contenders lists ibex with its defaults, and each rival with its defaults and at its best.
+func isOurs(who string) bool { return strings.HasPrefix(who, ibex) }
+
+// contenders lists ibex with its defaults, and each rival with its defaults and at
+// its best. Off shm, the rivals are kept from putting windows in shared memory.
 func contenders(link string) ([]contender, error) {
 	field := []contender{ours(ibex, link)}
 	switch link {
 	case "shm":
 		fromAlloc := ours(ibexAlloc, link, "--alloc")
-		fromAlloc.only = "bw:"
+		fromAlloc.runs = func(workload string) bool { return workload == "bw" }
 		return append(field, fromAlloc,
 			openMPI("Open MPI", "--mca pml ob1 --mca btl self,sm"),
 			openMPI("Open MPI, copying", "--mca pml ob1 --mca btl self,sm --mca smsc ^cma"),
@@ -37,7 +41,7 @@ func contenders(link string) ([]contender, error) {
 		), nil
 	case "tcp":
 		return append(field,
-			openMPI("Open MPI", "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo"),
+			openMPI("Open MPI", "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca osc rdma"),
 			ucx("UCX", "-x UCX_TLS=self,tcp -x UCX_NET_DEVICES=lo"),
 		), nil
 	case "rc":
@@ -61,13 +65,14 @@ func ours(name, link string, flags ...string) contender {
 		launcher := filepath.Join(filepath.Dir(*ibBench), "ibex")
 		command = slices.Concat([]string{launcher, "run", "--pin", "-n", rankCount(), "--"}, command)
 	}
-	return contender{name: name, command: command}
+	return contender{name, command, func(string) bool { return true }}
 }
 
 func mpi(name, folder, flags string) contender {
 	bin := filepath.Join(*mpiDir, folder, "bin")
-	return contender{name: name, command: slices.Concat(
-		[]string{filepath.Join(bin, "mpiexec"), "-n", rankCount()}, strings.Fields(flags), []string{filepath.Join(bin, "ibex-workloads")})}
+	command := slices.Concat([]string{filepath.Join(bin, "mpiexec"), "-n", rankCount()}, strings.Fields(flags), []string{filepath.Join(bin, "ibex-workloads")})
+	// A process can initialize MPI's world only once.
+	return contender{name, command, func(workload string) bool { return workload != "init" }}
 }
 
 func openMPI(name, flags string) contender {
@@ -78,9 +83,11 @@ func openMPI(name, flags string) contender {
 }
 
 func ucx(name, flags string) contender {
-	return openMPI(name, "--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "+flags)
+	return openMPI(name, "--mca pml ucx --mca osc ucx --mca pml_ucx_tls any --mca pml_ucx_devices any "+flags)
 }
 
 func mpich(name, flags string) contender {
 	return mpi(name, "mpich", "-launcher fork -hosts 127.0.0.1 -bind-to core "+flags)
 }
+
+func rankCount() string { return strconv.Itoa(*ranks) }

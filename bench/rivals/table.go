@@ -1,72 +1,102 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"text/tabwriter"
 )
 
-// sample is one measurement.
-type sample struct {
-	who, spec, unit string
-	place           placement
-	value           float64
-}
+var presentations = map[string]func(io.Writer, []sample) error{"table": printTables, "worst": printWorst, "plot": plot}
 
-// advantage is above 1 if a is the better figure.
-func advantage(unit string, a, b float64) float64 {
-	if strings.HasSuffix(unit, "/s") {
-		return a / b
+func (r row) cells() []string {
+	ours := rounded(r.ours, 3) + " " + r.unit
+	if r.rival == "" {
+		return []string{ours, "none", "-", "-"}
 	}
-	return b / a
+	return []string{ours, fmt.Sprintf("%s (%s)", rounded(r.best, 3), r.rival), rounded(r.ratio, 2), rounded(r.low, 2) + " to " + rounded(r.high, 2)}
 }
 
-func median(values []float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
-}
-
-// printTable writes Markdown rows. The ratio is of medians, and its range comes
-// from ibex's worst and best runs.
-func printTable(w io.Writer, link string, specs []string, samples []sample) {
-	fmt.Fprintf(w, "\n| %s | ibex | Best rival | Ratio | Range | Runs |\n|---|--:|---|--:|---|--:|\n", link)
-	for _, spec := range specs {
-		for _, place := range []placement{anywhere, near, far} {
-			values, unit := map[string][]float64{}, ""
-			for _, s := range samples {
-				if s.spec == spec && s.place == place {
-					values[s.who], unit = append(values[s.who], s.value), s.unit
-				}
-			}
-			label := strings.TrimSuffix(fmt.Sprintf("`%s`, %s", spec, place), ", ")
-			for _, who := range []string{ibex, ibexAlloc} {
-				printRow(w, label+strings.TrimPrefix(who, ibex), unit, values[who], values)
-			}
+func printTables(w io.Writer, samples []sample) error {
+	rows, notes := summarize(samples)
+	for _, table := range distinct(rows, row.table) {
+		fmt.Fprintf(w, "\n| %s | ibex | Best rival | Ratio | Range | Runs |\n|---|--:|---|--:|---|--:|\n", table)
+		for _, r := range filter(rows, func(r row) bool { return r.table() == table }) {
+			fmt.Fprintf(w, "| `%s`%s | %s | %d |\n", r.Spec, r.detail, strings.Join(r.cells(), " | "), r.runs)
 		}
 	}
+	return printNotes(w, notes)
 }
 
-func printRow(w io.Writer, label, unit string, ours []float64, all map[string][]float64) {
-	var rival string
-	var best float64
-	for _, who := range slices.Sorted(maps.Keys(all)) {
-		if m := median(all[who]); !strings.HasPrefix(who, ibex) && (rival == "" || advantage(unit, m, best) > 1) {
-			rival, best = who, m
+func printNotes(w io.Writer, notes []string) (err error) {
+	if len(notes) > 0 {
+		_, err = fmt.Fprintf(w, "\n- %s\n", strings.Join(notes, "\n- "))
+	}
+	return err
+}
+
+func printWorst(w io.Writer, samples []sample) error {
+	rows, notes := summarize(samples)
+	slices.SortStableFunc(rows, func(a, b row) int {
+		if a.rival == "" || b.rival == "" {
+			return cmp.Compare(b.rival, a.rival) // those without a ratio come last
+		}
+		return cmp.Compare(a.ratio, b.ratio)
+	})
+	columns := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(columns, "\nratio\tlink\tworkload\tibex\tbest rival")
+	for _, r := range rows {
+		cells := r.cells()
+		fmt.Fprintf(columns, "%s\t%s\t%s\t%s\t%s\n", cells[2], r.table(), r.label(), cells[0], cells[1])
+	}
+	if err := columns.Flush(); err != nil {
+		return err
+	}
+	slower := inversions(samples)
+	if slower == nil {
+		slower = []string{"No size is slower than a larger one."}
+	}
+	return printNotes(w, append(notes, slower...))
+}
+
+// noise is how much longer than a larger size a size may take.
+const noise = 1.15
+
+// inversions names the sizes at which ibex takes longer than at a larger one.
+func inversions(samples []sample) (notes []string) {
+	type series struct {
+		table, workload string
+		place           placement
+	}
+	type point struct {
+		series
+		spec         string
+		bytes        int
+		microseconds float64 // of one message
+	}
+	var points []point
+	ours := filter(samples, func(s sample) bool { return s.Who == ibex && (s.Unit == "us" || s.Unit == "MB/s") })
+	for _, key := range distinct(ours, func(s sample) sample { s.Value = 0; return s }) {
+		value := median(valuesOf(filter(ours, func(s sample) bool { return s.task == key.task && s.Place == key.Place }), ibex))
+		workload, arg, _ := strings.Cut(strings.Replace(key.Spec, "empty", "lat:0", 1), ":")
+		bytes, _ := strconv.Atoi(arg)
+		if key.Unit == "MB/s" {
+			value = float64(bytes) / value
+		}
+		points = append(points, point{series{key.table(), workload, key.Place}, key.Spec, bytes, value})
+	}
+	for _, p := range points {
+		quicker := filter(points, func(q point) bool {
+			return q.series == p.series && q.bytes > p.bytes && q.microseconds*noise < p.microseconds
+		})
+		if len(quicker) > 0 {
+			q := slices.MinFunc(quicker, func(a, b point) int { return cmp.Compare(a.microseconds, b.microseconds) })
+			notes = append(notes, fmt.Sprintf("%s: `%s` takes %s us a message, and the larger `%s` only %s.",
+				p.table, p.spec, rounded(p.microseconds, 3), q.spec, rounded(q.microseconds, 3)))
 		}
 	}
-	if ours == nil || rival == "" {
-		return
-	}
-	low, high := advantage(unit, slices.Min(ours), best), advantage(unit, slices.Max(ours), best)
-	fmt.Fprintf(w, "| %s | %s %s | %s (%s) | %s | %s to %s | %d |\n", label, rounded(median(ours), 3), unit, rounded(best, 3), rival,
-		rounded(advantage(unit, median(ours), best), 2), rounded(min(low, high), 2), rounded(max(low, high), 2), len(ours))
-}
-
-// rounded keeps some significant digits, and uses no exponent.
-func rounded(value float64, digits int) string {
-	value, _ = strconv.ParseFloat(strconv.FormatFloat(value, 'g', digits, 64), 64)
-	return strconv.FormatFloat(value, 'f', -1, 64)
+	return notes
 }

@@ -80,7 +80,11 @@ func find(t *testing.T, pattern, text string) float64 {
 	return number(t, match[1])
 }
 
-const everyWorkload = "lat:8 rate:8 bw:65536 bibw:16384 match:64 threads:4 allreduce:12 bcast:9 allgather:9 alltoall:9 barrier overlap:262144 idle:20"
+const everyWorkload = "lat:8 rate:8 bw:65536 bibw:16384 match:64 threads:4 allreduce:12 bcast:9 allgather:9 alltoall:9 barrier overlap:262144 idle:20 " +
+	"computing:262144 wake:1 empty unexpected:64 busy:8 fresh:9000 ssend:9 probe:9 wildcard:8 persistent:9 wait:8 waitany:8 waitsome:8 " +
+	"test:8 testall:8 testany:8 testsome:8 get:9 put:9 fetchadd cas " + moreCollectives
+
+const moreCollectives = "reduce:12 reducescatter:20 gather:9 scatter:9 dup split init"
 
 // checkLines expects a figure for each of specs, and nothing else.
 func checkLines(t *testing.T, o outcome, specs string) {
@@ -145,6 +149,11 @@ func TestAnOddJobIsRefused(t *testing.T) {
 	assert.Error(t, o.err)
 	assert.Contains(t, o.stderr, "start an even number")
 	assert.Empty(t, o.stdout)
+}
+
+func TestCollectivesNeedNoPairs(t *testing.T) {
+	skipInVM(t)
+	checkLines(t, runLaunched(t, 3, "workloads --link shm 0.002 "+moreCollectives), moreCollectives)
 }
 
 func TestOneRanksFailureEndsTheOther(t *testing.T) {
