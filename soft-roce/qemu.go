@@ -27,8 +27,10 @@ var thisPlatform = map[string]platform{
 		machine: "q35,sata=off,smbus=off,i8042=off",
 		// These two features make the guest copy with rep movsb, which is emulated a byte at a time.
 		emulatedCPU: "max,erms=off,fsrm=off",
-		// A busy host makes the kernel's checks of its timers fail.
-		kernelArgs: "console=ttyS0 no_timer_check tsc=reliable",
+		// A busy host makes the kernel's checks of its timers fail, and spoils its
+		// measure of the delay loop, for which a virtual machine can take any likely value.
+		// noreplace-smp saves patching every lock out for one processor, and in again for the next.
+		kernelArgs: "console=ttyS0 no_timer_check tsc=reliable lpj=10000000 noreplace-smp",
 	},
 	"arm64": {
 		qemu:        tool.Tool{Name: "qemu-system-aarch64", Package: "qemu-system-arm"},
@@ -40,8 +42,13 @@ var thisPlatform = map[string]platform{
 
 // kernelArgs make any oops end QEMU at once, and skip work that only costs time
 // in a throwaway guest. The kernel passes the last one to init's environment.
-const kernelArgs = "quiet oops=panic panic=-1 rdinit=" + guest.InitPath +
-	" mitigations=off init_on_alloc=0 cryptomgr.notests nowatchdog audit=0" +
+//
+// The guest boots on one processor, and init starts the others last. A booting
+// kernel patches its own code, by way of a breakpoint. QEMU 7.2 can go on running
+// that breakpoint if another processor was translating it as it was removed, and
+// the kernel then traps on it for ever, with nothing on the console.
+const kernelArgs = "quiet oops=panic panic=-1 maxcpus=1 rdinit=" + guest.InitPath +
+	" mitigations=off init_on_alloc=0 cryptomgr.notests nowatchdog audit=0 swiotlb=noforce rodata=off" +
 	" LD_LIBRARY_PATH=" + librariesDir
 
 // The descriptors that QEMU inherits, in the order of exec.Cmd.ExtraFiles.

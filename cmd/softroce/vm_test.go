@@ -48,8 +48,8 @@ func TestTimeoutCoversTheBoot(t *testing.T) {
 }
 
 func TestADefaultGuestAndCtrlCPastUnreadInput(t *testing.T) {
-	cmd := inVM(t, "run", "sh", "-c", `trap 'exit 7' INT
-		echo $(id -u) $(id -g) $(ulimit -l) $(tail -n +2 /proc/net/route | wc -l) route
+	cmd := inVM(t, "run", "--cpus=3", "sh", "-c", `trap 'exit 7' INT
+		echo $(id -u) $(id -g) $(ulimit -l) $(tail -n +2 /proc/net/route | wc -l) route $(grep -c ^processor /proc/cpuinfo) processors
 		while :; do sleep 1; done`)
 	endless, err := os.Open("/dev/zero")
 	require.NoError(t, err)
@@ -60,7 +60,7 @@ func TestADefaultGuestAndCtrlCPastUnreadInput(t *testing.T) {
 	require.NoError(t, cmd.Start())
 	line, err := bufio.NewReader(stdout).ReadString('\n')
 	require.NoError(t, err)
-	assert.Equal(t, fmt.Sprintf("%d %d unlimited 1 route\n", os.Geteuid(), os.Getegid()), line)
+	assert.Equal(t, fmt.Sprintf("%d %d unlimited 1 route 3 processors\n", os.Geteuid(), os.Getegid()), line)
 
 	require.NoError(t, syscall.Kill(-cmd.Process.Pid, syscall.SIGINT))
 	require.Error(t, cmd.Wait())

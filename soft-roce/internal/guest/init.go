@@ -66,6 +66,9 @@ func serve(conn *Conn) error {
 	if err := setUpNetwork(spec); err != nil {
 		return err
 	}
+	if err := startProcessors(); err != nil {
+		return err
+	}
 	if err := conn.Send(Message{Kind: Ready}); err != nil {
 		return err
 	}
@@ -93,6 +96,17 @@ func loadModules() error {
 		}
 		if err := unix.InitModule(object, ""); err != nil {
 			return fmt.Errorf("load module %s: %w", module.Name(), err)
+		}
+	}
+	return nil
+}
+
+// startProcessors brings online those that the kernel was told to boot without.
+func startProcessors() error {
+	switches, _ := filepath.Glob("/sys/devices/system/cpu/cpu*/online") // the pattern is well formed
+	for _, path := range switches {
+		if err := os.WriteFile(path, []byte("1"), 0); err != nil {
+			return fmt.Errorf("start a processor: %w", err)
 		}
 	}
 	return nil
