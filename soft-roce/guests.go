@@ -23,8 +23,16 @@ const rootPort = 7471
 
 // startGuests boots the VMs side by side, and starts the command only when all
 // are ready, so that no host finds another's network still down. After an
-// error, the caller must still collect the job's processes.
-func (j *Job) startGuests(ctx context.Context, p *plan) error {
+// error no VM is left, and none of their output has been passed on.
+func (j *Job) startGuests(ctx context.Context, p *plan) (err error) {
+	var machines []*machine
+	defer func() {
+		if err != nil {
+			for _, m := range machines {
+				m.release()
+			}
+		}
+	}()
 	files, err := prepareBoot(ctx, p)
 	if err != nil {
 		return err
@@ -40,12 +48,12 @@ func (j *Job) startGuests(ctx context.Context, p *plan) error {
 		return err
 	}
 	outputs := newOutputs(p.Stdout, p.Stderr, p.guests, p.Hosts > 0)
-	machines := make([]*machine, p.guests)
 	for host, spec := range specs {
-		if machines[host], err = bootMachine(ctx, p, files, spec, cables[host], outputs[host]); err != nil {
+		m, err := bootMachine(ctx, p, files, spec, cables[host], outputs[host])
+		if err != nil {
 			return err
 		}
-		j.processes = append(j.processes, machines[host])
+		machines, j.processes = append(machines, m), append(j.processes, m)
 	}
 	for _, step := range []func(*machine) error{(*machine).configure, (*machine).awaitReady, (*machine).start} {
 		for _, m := range machines {

@@ -79,7 +79,7 @@ func Run(ctx context.Context, opts Options, command ...string) error {
 
 // Start returns once the command is running on every host. The job is killed
 // when ctx ends or this process dies. A command that cannot be found or
-// executed gives an *exec.Error.
+// executed gives an *exec.Error. A Start that fails writes no output.
 func Start(ctx context.Context, opts Options, command ...string) (*Job, error) {
 	p, err := newPlan(opts, command)
 	if err != nil {
@@ -90,7 +90,7 @@ func Start(ctx context.Context, opts Options, command ...string) (*Job, error) {
 	if err := job.start(ctx, p); err != nil {
 		err = cause(ctx, err)
 		kill()
-		job.collect(func(error) {})
+		job.closeWire()
 		return nil, err
 	}
 	go func() {
@@ -116,35 +116,31 @@ func (j *Job) start(ctx context.Context, p *plan) error {
 	return j.startGuests(ctx, p)
 }
 
-// supervise waits for every host and records the first failure.
+// supervise waits for every host, records the first failure and takes down the wire.
 func (j *Job) supervise(ctx context.Context, kill func(), keepGoing bool) {
 	var first sync.Once
 	var grace *time.Timer
-	j.collect(func(err error) {
-		first.Do(func() {
-			j.err = cause(ctx, err)
-			if !keepGoing {
-				grace = time.AfterFunc(failureGrace, kill)
-			}
-		})
-	})
-	if grace != nil {
-		grace.Stop()
-	}
-}
-
-// collect waits for the processes, reports their failures as they happen, and
-// takes down the wire.
-func (j *Job) collect(failed func(error)) {
 	var waiting sync.WaitGroup
 	for _, proc := range j.processes {
 		waiting.Go(func() {
 			if err := proc.wait(); err != nil {
-				failed(err)
+				first.Do(func() {
+					j.err = cause(ctx, err)
+					if !keepGoing {
+						grace = time.AfterFunc(failureGrace, kill)
+					}
+				})
 			}
 		})
 	}
 	waiting.Wait()
+	if grace != nil {
+		grace.Stop()
+	}
+	j.closeWire()
+}
+
+func (j *Job) closeWire() {
 	if j.wire != nil {
 		j.wire.Close()
 	}

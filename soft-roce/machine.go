@@ -167,11 +167,16 @@ func (m *machine) signal(sig syscall.Signal) {
 	_ = m.conn.Send(message) // wait reports a lost guest
 }
 
-func (m *machine) wait() (err error) {
-	defer m.stop()
+// release ends the VM and gives the terminal back.
+func (m *machine) release() {
 	if m.tty != nil {
-		defer m.tty.restore()
+		m.tty.restore()
 	}
+	m.stop()
+}
+
+func (m *machine) wait() (err error) {
+	defer m.release()
 	defer func() {
 		if flushErr := m.output.flush(); err == nil {
 			err = flushErr
@@ -213,7 +218,8 @@ func (m *machine) wait() (err error) {
 func (m *machine) feed(failed chan<- error) {
 	chunk := make([]byte, guest.ChunkSize)
 	n, err := io.ReadAtLeast(m.stdin, chunk, 1)
-	if err != nil && !errors.Is(err, io.EOF) {
+	// EBADF is how nohup says that there is no input: it opens /dev/null for writing.
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EBADF) {
 		failed <- fmt.Errorf("read the command's input: %w", err)
 		m.stop()
 		return

@@ -39,9 +39,15 @@ func TestStockPerftestOnALossyWireUntilAHostFails(t *testing.T) {
 	opts.Hosts, opts.Dir, opts.Stdout, opts.Stderr = 2, t.TempDir(), &output, &output
 	opts.MTU, opts.Loss, opts.Delay = []int{9000, 1500}, []float64{0.02}, []time.Duration{time.Millisecond}
 	opts.Net = true // a second card must not displace the wire
+	// Input as under nohup, which must read as empty.
+	unreadable, err := os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+	require.NoError(t, err)
+	defer unreadable.Close()
+	opts.Stdin = unreadable
 	// Host 1 learns through the shared folder that host 0 listens, on port 0x4853.
 	const script = `
 		if [ "$IBEX_RANK" = 0 ]; then
+			cat
 			(until grep -q :4853 /proc/net/tcp*; do sleep 0.1; done; touch listening) &
 			"$@"
 			exec sleep 6000
@@ -52,7 +58,7 @@ func TestStockPerftestOnALossyWireUntilAHostFails(t *testing.T) {
 		exit 3`
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 	defer cancel()
-	err := softroce.Run(ctx, opts, "sh", "-ec", script, "sh",
+	err = softroce.Run(ctx, opts, "sh", "-ec", script, "sh",
 		"ib_write_bw", "-x", "1", "-F", "-m", "1024", "-s", "1024", "-n", "300", "-t", "8")
 	require.NoError(t, ctx.Err(), output.String())
 	exit := exitOf(t, err)
