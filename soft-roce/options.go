@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"slices"
 	"strings"
@@ -210,6 +211,10 @@ func (p *plan) environ(device string, extra ...string) []string {
 	return (&exec.Cmd{Env: slices.Concat(p.Env, extra, []string{"SOFTROCE_DEVICE=" + device})}).Environ()
 }
 
+// guestsOwn matches the folders that a guest cannot work without, and that the
+// host's must therefore not cover, even as the working folder.
+var guestsOwn = regexp.MustCompile(`^/(dev|dev/pts|run)$|^/(proc|sys)(/|$)`)
+
 // resolveShares replaces Shares with the real paths of all writable folders,
 // leaving out those that another one covers.
 func (p *plan) resolveShares() error {
@@ -230,7 +235,11 @@ func (p *plan) resolveShares() error {
 		if wanted[i], err = filepath.EvalSymlinks(absolute); err != nil {
 			return err
 		}
+		if guestsOwn.MatchString(wanted[i]) && slices.Contains(p.Shares, folder) {
+			return fmt.Errorf("cannot share %q: a guest needs its own %s; share another folder", folder, wanted[i])
+		}
 	}
+	wanted = slices.DeleteFunc(wanted, guestsOwn.MatchString)
 	slices.Sort(wanted)
 	p.Shares = nil
 	for _, folder := range slices.Compact(wanted) {

@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -29,6 +30,7 @@ func TestBadOptionsAreRefusedByName(t *testing.T) {
 		"loss NaN is not between":       {Hosts: 2, Loss: []float64{math.NaN()}},
 		"delay -1s is not between":      {Hosts: 2, Delay: []time.Duration{-time.Second}},
 		"two hosts or more":             {Loss: []float64{0.1}},
+		"a guest needs its own /run":    {Shares: []string{"/run/"}},
 		`cannot share "/no/such/place"`: {Shares: []string{"/no/such/place"}},
 	} {
 		assert.ErrorContains(t, Run(t.Context(), opts, "true"), complaint)
@@ -49,6 +51,14 @@ func TestSharesAreRealPathsAndNeverNested(t *testing.T) {
 	assert.Subset(t, p.Shares, []string{"/etc", "/tmp", "/usr/share"})
 	assert.NotContains(t, p.Shares, "/usr/share/doc")
 	assert.NotContains(t, p.Shares, link)
+}
+
+func TestTheWorkingFolderNeverCoversTheGuestsOwn(t *testing.T) {
+	for dir, shared := range map[string]bool{"/sys/class": false, "/proc": false, "/dev": false, "/run": false, "/dev/shm": true} {
+		p, err := newPlan(Options{Dir: dir}, []string{"true"})
+		require.NoError(t, err)
+		assert.Equal(t, shared, slices.Contains(p.Shares, dir), dir)
+	}
 }
 
 func TestHostsDoNotBreakIntoEachOthersLines(t *testing.T) {
