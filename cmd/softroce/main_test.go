@@ -39,4 +39,5 @@ func TestOwnFailuresHaveTheirOwnStatus(t *testing.T) {
 	checkFailure(t, "run -- no-such-command", statusNotFound, "no-such-command")
 	checkFailure(t, "run -- /etc/passwd", statusCannotExecute, "permission denied")
 	checkFailure(t, "run --hosts 2 --cut 2@1s -- true", statusFailed, "--hosts 3")
+	checkFailure(t, "run --timeout -1s -- true", statusFailed, "is negative")
 }

@@ -18,12 +18,8 @@ import (
 
 var errTimedOut = errors.New("timed out")
 
-// An interruptedError reports a signal that came before there was a command to take it.
-type interruptedError struct{ signal syscall.Signal }
-
-func (e *interruptedError) Error() string {
-	return fmt.Sprintf("%v before the command had started", e.signal)
-}
+// drainTime is how long a job that has been killed may take to pass on its output.
+const drainTime = 2 * time.Second
 
 type runFlags struct {
 	opts    softroce.Options
@@ -129,6 +125,9 @@ func (f *runFlags) run(ctx context.Context, command []string) error {
 			return fmt.Errorf("--cut of host %d needs --hosts %d or more", c.host, max(c.host+1, 2))
 		}
 	}
+	if f.timeout < 0 {
+		return fmt.Errorf("--timeout %v is negative: give a duration such as 10m, or 0 for none", f.timeout)
+	}
 	if f.timeout != 0 {
 		var cancel func()
 		ctx, cancel = context.WithTimeoutCause(ctx, f.timeout, fmt.Errorf("%w after %v", errTimedOut, f.timeout))
@@ -147,46 +146,25 @@ func (f *runFlags) run(ctx context.Context, command []string) error {
 	if err != nil {
 		return err
 	}
-	running(job)
+	running(job.Signal)
 	if f.opts.Terminal {
 		go forwardResizes(job)
 	}
 	for _, c := range f.cuts {
 		c.schedule(job)
 	}
-	return job.Wait()
+	return await(ctx, job.Wait)
 }
 
-func forwardResizes(job *softroce.Job) {
-	resized := make(chan os.Signal, 1)
-	signal.Notify(resized, syscall.SIGWINCH)
-	for { // at once too, for a change during the boot
-		job.Signal(syscall.SIGWINCH)
-		<-resized
-	}
-}
-
-// forwardSignals makes a signal interrupt the start-up, until running is called
-// with the job that takes signals from then on.
-func forwardSignals(interrupt context.CancelCauseFunc) (running func(*softroce.Job)) {
-	signals := make(chan os.Signal, 8)
-	for _, sig := range []os.Signal{
-		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGTERM, syscall.SIGUSR1, syscall.SIGUSR2,
-	} {
-		if !signal.Ignored(sig) { // as under nohup
-			signal.Notify(signals, sig)
-		}
-	}
-	jobs := make(chan *softroce.Job, 1)
-	go func() {
-		select {
-		case sig := <-signals:
-			interrupt(&interruptedError{sig.(syscall.Signal)})
-		case job := <-jobs:
-			for sig := range signals {
-				job.Signal(sig.(syscall.Signal))
-			}
-		}
-	}()
-	return func(job *softroce.Job) { jobs <- job }
+// await calls wait, but gives up soon after ctx has ended: a job whose output
+// nobody reads is never done, even once it has been killed.
+func await(ctx context.Context, wait func() error) error {
+	done := make(chan error, 2)
+	go func() { done <- wait() }()
+	stop := context.AfterFunc(ctx, func() {
+		time.Sleep(drainTime)
+		done <- context.Cause(ctx)
+	})
+	defer stop()
+	return <-done
 }
