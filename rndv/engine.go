@@ -154,8 +154,8 @@ func (e *Engine) locked(f func()) {
 func (e *Engine) Adopt(m *link.Memory) error {
 	e.lock()
 	defer e.unlock()
-	if e.closing {
-		return errSessionClosed
+	if err := e.usable(); err != nil {
+		return err
 	}
 	for _, l := range e.links {
 		l.Adopt(m)

@@ -26,7 +26,7 @@ func (s *Session) Join(ctx context.Context, conn net.Conn, key string, info Info
 	}
 	mine := introduction{Magic: joinMagic}
 	rand.Read(mine.Nonce[:])
-	l, err := s.listen(netip.AddrPortFrom(ipOf(conn.LocalAddr()), 0).String(), mine.pass(key))
+	l, err := s.listen(netip.AddrPortFrom(channel.IP(conn.LocalAddr()), 0).String(), mine.pass(key))
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +45,7 @@ func (s *Session) Join(ctx context.Context, conn net.Conn, key string, info Info
 	var failed, theyFailed bool
 	dials := bytes.Compare(mine.Nonce[:], theirs.Nonce[:]) > 0
 	if dials {
-		comm, err = s.dial(ctx, netip.AddrPortFrom(ipOf(conn.RemoteAddr()), theirs.Port).String(), theirs.pass(key), info)
+		comm, err = s.dial(ctx, netip.AddrPortFrom(channel.IP(conn.RemoteAddr()), theirs.Port).String(), theirs.pass(key), info)
 		failed = err != nil
 	}
 	switch err = cmp.Or(err, s.doorError("Join", swap(ctx, conn, failed, &theyFailed))); {
@@ -72,14 +72,6 @@ type introduction struct {
 // pass admits only the process that has read this introduction.
 func (i introduction) pass(key string) mesh.Pass {
 	return mesh.Pass{Key: key, Service: fmt.Sprintf("join %x", i.Nonce)}
-}
-
-// ipOf gives loopback for a connection that has no IP addresses, such as a Unix socket.
-func ipOf(addr net.Addr) netip.Addr {
-	if tcp, ok := addr.(*net.TCPAddr); ok {
-		return tcp.AddrPort().Addr().Unmap()
-	}
-	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 }
 
 // swap writes and reads at once, since conn may have no buffer.

@@ -25,15 +25,17 @@ func (c *Channel) PassesFiles() bool {
 // Ends returns the socket's addresses.
 func (c *Channel) Ends() (local, remote net.Addr) { return c.conn.LocalAddr(), c.conn.RemoteAddr() }
 
-// Addrs returns the IP addresses of the two ends; loopback if they have none.
+// Addrs returns the IP addresses of the two ends.
 func (c *Channel) Addrs() (local, remote netip.Addr) {
-	ip := func(a net.Addr) netip.Addr {
-		if tcp, ok := a.(*net.TCPAddr); ok {
-			return tcp.AddrPort().Addr().Unmap()
-		}
-		return netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	return IP(c.conn.LocalAddr()), IP(c.conn.RemoteAddr())
+}
+
+// IP gives loopback for an address that has no IP, such as a Unix socket's.
+func IP(addr net.Addr) netip.Addr {
+	if tcp, ok := addr.(*net.TCPAddr); ok {
+		return tcp.AddrPort().Addr().Unmap()
 	}
-	return ip(c.conn.LocalAddr()), ip(c.conn.RemoteAddr())
+	return netip.AddrFrom4([4]byte{127, 0, 0, 1})
 }
 
 // withFD runs f on a descriptor without changing its blocking mode, as Fd would.
