@@ -97,6 +97,7 @@ linters:
           allow:
             - github.com/ibex-rdma/ibex/link$
             - github.com/ibex-rdma/ibex/reqtable
+            - github.com/ibex-rdma/ibex/internal/bulk
             - github.com/ibex-rdma/ibex/internal/config
             - github.com/ibex-rdma/ibex/internal/wire
           deny:
@@ -116,6 +117,7 @@ linters:
             - github.com/ibex-rdma/ibex/qp/
             - github.com/ibex-rdma/ibex/link$
             - github.com/ibex-rdma/ibex/link/internal
+            - github.com/ibex-rdma/ibex/internal/bulk
             - github.com/ibex-rdma/ibex/internal/memfd
             - github.com/ibex-rdma/ibex/link/linktest
             - github.com/ibex-rdma/ibex/reqtable

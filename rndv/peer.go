@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/ibex-rdma/ibex/internal/bulk"
 	"github.com/ibex-rdma/ibex/internal/wire"
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/reqtable"
@@ -46,6 +47,7 @@ type peer struct {
 	impatient int                          // ops that wait only because it is too late to cancel
 	stall     *time.Timer
 
+	landing      bulk.Copier   // of the data that comes in frames
 	spentRegions []link.Region // given up inside a sink, where they cannot be released
 	memory       *remoteMemory // nil until either end uses it
 

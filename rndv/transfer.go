@@ -203,7 +203,9 @@ func (p *peer) handleTransfer(h wire.Header, body []byte) error {
 	case o.phase != committed:
 		return fmt.Errorf("record of kind %d came too early", h.Kind)
 	case h.Kind == wire.Data && receiving && o.tailOpen && len(body) <= o.length-o.offset:
-		if o.offset += copy(o.Buf[o.offset:], body); o.offset == o.length {
+		// The other claims are taken to be as large as this one.
+		p.landing.ToProgram(o.Buf[o.offset:], body, p.claims*o.length-o.offset)
+		if o.offset += len(body); o.offset == o.length {
 			p.closePart(o, &o.tailOpen)
 		}
 	case h.Kind == wire.Written && receiving && o.tailOpen && o.region != nil:

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ibex-rdma/ibex/internal/bulk"
 	"github.com/ibex-rdma/ibex/link"
 )
 
@@ -37,8 +38,8 @@ type conn struct {
 	wanted int   // the room that the last Reserve lacked, or zero
 	err    error // why the connection is broken
 	reader
-	copier
 	line
+	toRing, toProgram bulk.Copier
 
 	link      *shmLink
 	mapping   []byte
@@ -91,6 +92,8 @@ func (c *conn) makeRoom(size int) bool {
 	}
 	return c.out.fits(size)
 }
+
+func (c *conn) CopyIn(dst, src []byte) { c.toRing.ToPeer(dst, src) }
 
 func (c *conn) Commit(n int) {
 	switch {

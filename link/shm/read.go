@@ -26,6 +26,7 @@ type reader struct {
 	mapped map[memoryID][]byte
 	reads  []read
 	first  int // of the reads that are not done
+	due    int // their bytes
 }
 
 // read is what remains of a transfer.
@@ -40,6 +41,7 @@ func (r *reader) reading() bool { return len(r.reads) > 0 }
 func (c *conn) Read(_ link.Region, part []byte, from link.Key, t link.Token) {
 	if !c.ended && c.err == nil {
 		c.reads = append(c.reads, read{part, from, t})
+		c.due += len(part)
 		c.addChore()
 	}
 }
@@ -58,7 +60,9 @@ func (c *conn) copySlice() bool {
 		c.fail(err)
 		return true
 	}
-	n := copy(r.into, from[:min(len(from), sliceSize)])
+	n := min(len(from), sliceSize)
+	c.toProgram.ToProgram(r.into, from[:n], c.due)
+	c.due -= n
 	r.into = r.into[n:]
 	r.from.Addr += uint64(n)
 	// The peer may reuse its memory as soon as it has ended the connection. An

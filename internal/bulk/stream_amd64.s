@@ -20,6 +20,6 @@ line:
 	DECQ   CX
 	JNZ    line
 
-	// Non-temporal stores could otherwise land after the frame's header.
+	// Non-temporal stores could otherwise land after the store that announces them.
 	SFENCE
 	RET

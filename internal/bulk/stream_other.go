@@ -1,6 +1,6 @@
 //go:build !amd64
 
-package shm
+package bulk
 
 // copyPastCache is a plain copy, since arm64 cores switch to streaming by themselves.
 func copyPastCache(dst, src []byte) { copy(dst[:len(src)], src) }
