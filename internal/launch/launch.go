@@ -196,7 +196,7 @@ func (j *job) forward(sig syscall.Signal) {
 		j.signal(sig)
 		return
 	}
-	// The kernel drops SIGTSTP for a process group that has no terminal's shell.
+	// SIGTSTP could be caught, and leave some ranks running while the rest are stopped.
 	j.signal(unix.SIGSTOP)
 	_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 }

@@ -14,6 +14,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/creack/pty"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -32,7 +33,7 @@ func TestMain(m *testing.M) {
 		m.Run()
 		return
 	case "launcher":
-		err = Run(ctx, Spec{Ranks: 2, Command: os.Args[1:], ForwardSignals: true})
+		err = Run(ctx, Spec{Ranks: 2, Command: os.Args[1:], Stdin: os.Stdin, ForwardSignals: true})
 	case "rank":
 		var j *mesh.Job
 		if j, err = mesh.Join(config.Options{}); err == nil {
@@ -78,6 +79,21 @@ func TestStdinGoesToRankZeroAndArgumentsStayText(t *testing.T) {
 	lines, err := run(t, Spec{Ranks: 2, Command: command, Stdin: strings.NewReader("input")})
 	require.NoError(t, err)
 	assert.ElementsMatch(t, []string{"0:input:$HOME; *", "1::$HOME; *"}, lines)
+}
+
+func TestRanksShareOurSessionAndRankZeroReadsItsTerminal(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, os.Args[0], shell(`read line; echo "$IBEX_RANK:$line:$(cut -d' ' -f6 /proc/$$/stat)"`)...)
+	var out bytes.Buffer
+	cmd.Env, cmd.Stdout = append(os.Environ(), roleVariable+"=launcher"), &out
+	terminal, err := pty.Start(cmd) // as the leader of a new session
+	require.NoError(t, err)
+	defer terminal.Close()
+	_, err = terminal.WriteString("typed\n")
+	require.NoError(t, err)
+	require.NoError(t, cmd.Wait())
+	assert.ElementsMatch(t, []string{fmt.Sprint("0:typed:", cmd.Process.Pid), fmt.Sprint("1::", cmd.Process.Pid)}, strings.Fields(out.String()))
 }
 
 func TestLinesAreNotMixed(t *testing.T) {

@@ -2,6 +2,7 @@ package launch
 
 import (
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"runtime"
@@ -15,9 +16,10 @@ import (
 	"github.com/ibex-rdma/ibex/internal/config"
 )
 
-// A rank is a process and whatever it starts. It leads a session of its own, so
-// that it can be signalled as a group, gets a terminal's Ctrl-C only through us,
-// and may still read that terminal.
+// A rank is a process and whatever it starts. It leads a process group, so that it
+// can be signalled as a whole and gets a terminal's Ctrl-C only through us. It
+// stays in our session: Linux schedules each session as a unit, and a waiting
+// rank could not then yield a crowded core to its peers.
 type rank struct {
 	number   int
 	cmd      *exec.Cmd
@@ -30,9 +32,10 @@ func newRank(number int, s Spec, env []string, out *output) (*rank, error) {
 	r := &rank{number: number, cmd: exec.Command(s.Command[0], s.Command[1:]...)}
 	r.cmd.Env = append(slices.Clip(env), config.EnvRank+"="+strconv.Itoa(number))
 	r.cmd.Dir = s.Dir
-	r.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Pdeathsig: unix.SIGKILL}
+	r.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: unix.SIGKILL}
 	if number == 0 {
-		r.cmd.Stdin = s.Stdin
+		// A background group is stopped if it reads the terminal that controls it.
+		r.cmd.Stdin, r.cmd.SysProcAttr.Noctty = s.Stdin, controlsUs(s.Stdin)
 	}
 	var err error
 	if r.lifeline.theirs, r.lifeline.ours, err = os.Pipe(); err != nil {
@@ -48,6 +51,17 @@ func newRank(number int, s Spec, env []string, out *output) (*rank, error) {
 	r.cmd.Stdout, r.cmd.Stderr = r.relays[0].inlet, r.relays[1].inlet
 	r.cmd.ExtraFiles = []*os.File{r.lifeline.theirs}
 	return r, nil
+}
+
+// controlsUs reports whether in is this process's controlling terminal.
+func controlsUs(in io.Reader) bool {
+	file, ok := in.(*os.File)
+	if !ok {
+		return false
+	}
+	owner, err := unix.IoctlGetUint32(int(file.Fd()), unix.TIOCGSID)
+	ours, _ := unix.Getsid(0) // fails only for another process
+	return err == nil && int(owner) == ours
 }
 
 // start starts the process, whose end is later sent to exits.
