@@ -136,7 +136,7 @@ func (c contender) launch(specs []string) (samples []sample) {
 		err = cmd.Start()
 	}
 	if err != nil {
-		log.Fatal(err)
+		return []sample{{task: task{Spec: specs[0]}, Failure: fmt.Sprintf("did not start (%v)", err)}}
 	}
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		var s sample

@@ -80,8 +80,10 @@ func find(t *testing.T, pattern, text string) float64 {
 	return number(t, match[1])
 }
 
-const everyWorkload = "lat:8 rate:8 bw:65536 bibw:16384 match:64 threads:4 allreduce:12 bcast:9 allgather:9 alltoall:9 barrier overlap:262144 idle:20 " +
-	"computing:262144 wake:1 empty unexpected:64 busy:8 fresh:9000 ssend:9 probe:9 wildcard:8 persistent:9 wait:8 waitany:8 waitsome:8 " +
+const mainWorkloads = "lat:8 rate:8 bw:65536 bibw:16384 match:64 threads:4 allreduce:12 bcast:9 allgather:9 alltoall:9 barrier overlap:262144 idle:20"
+
+// featureWorkloads do nothing that depends on the link or the flags, so they run once.
+const featureWorkloads = "computing:262144 wake:1 empty unexpected:64 busy:8 fresh:9000 ssend:9 probe:9 wildcard:8 persistent:9 wait:8 waitany:8 waitsome:8 " +
 	"test:8 testall:8 testany:8 testsome:8 get:9 put:9 fetchadd cas " + moreCollectives
 
 const moreCollectives = "reduce:12 reducescatter:20 gather:9 scatter:9 dup split init"
@@ -124,8 +126,8 @@ func TestWorkloads(t *testing.T) {
 		"--link shm --alloc":  `link: +shm\n(.*\n)*# memory: +Session.Alloc`,
 		"--link tcp --no-pin": `link: +tcp\n`,
 	} {
-		o := run(t, "workloads "+flags+" 0.005 "+everyWorkload)
-		checkLines(t, o, everyWorkload)
+		o := run(t, "workloads "+flags+" 0.005 "+mainWorkloads)
+		checkLines(t, o, mainWorkloads)
 		assert.Regexp(t, header, o.stderr)
 	}
 }
@@ -133,8 +135,8 @@ func TestWorkloads(t *testing.T) {
 func TestJoinsALaunchersJob(t *testing.T) {
 	skipInVM(t)
 	prefix := filepath.Join(t.TempDir(), "cpu")
-	o := runLaunched(t, 4, "workloads --link shm --cpuprofile "+prefix+" 0.005 "+everyWorkload)
-	checkLines(t, o, everyWorkload)
+	o := runLaunched(t, 4, "workloads --link shm --cpuprofile "+prefix+" 0.005 "+mainWorkloads)
+	checkLines(t, o, mainWorkloads)
 	assert.Contains(t, o.stderr, "2 on shm")
 	for rank := range 4 {
 		profile, err := os.Stat(prefix + "." + strconv.Itoa(rank) + ".pprof")
@@ -149,6 +151,11 @@ func TestAnOddJobIsRefused(t *testing.T) {
 	assert.Error(t, o.err)
 	assert.Contains(t, o.stderr, "start an even number")
 	assert.Empty(t, o.stdout)
+}
+
+func TestFeatureWorkloads(t *testing.T) {
+	skipInVM(t)
+	checkLines(t, run(t, "workloads --link shm 0.002 "+featureWorkloads), featureWorkloads)
 }
 
 func TestCollectivesNeedNoPairs(t *testing.T) {
@@ -224,8 +231,8 @@ func TestTableOnRXE(t *testing.T) {
 
 func TestWorkloadsOnRXE(t *testing.T) {
 	for _, flags := range []string{"", "--alloc"} {
-		o, payload := runOnRXE(t, "workloads "+flags+" 0.005 "+everyWorkload)
-		checkLines(t, o, everyWorkload)
+		o, payload := runOnRXE(t, "workloads "+flags+" 0.005 "+mainWorkloads)
+		checkLines(t, o, mainWorkloads)
 		const leastBatches, window = 7, 16
 		assert.GreaterOrEqual(t, payload, float64(leastBatches*window*65536))
 	}
