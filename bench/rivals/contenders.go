@@ -22,10 +22,17 @@ const (
 	ibexAlloc = "ibex, Alloc"
 )
 
+func (c contender) without(workloads ...string) contender {
+	runs := c.runs
+	c.runs = func(workload string) bool { return runs(workload) && !slices.Contains(workloads, workload) }
+	return c
+}
+
+func everything(string) bool { return true }
+
 func isOurs(who string) bool { return strings.HasPrefix(who, ibex) }
 
-// contenders lists ibex with its defaults, and each rival with its defaults and at
-// its best. Off shm, the rivals are kept from putting windows in shared memory.
+// contenders lists ibex with its defaults, and each rival with its defaults and at its best.
 func contenders(link string) ([]contender, error) {
 	field := []contender{ours(ibex, link)}
 	switch link {
@@ -40,8 +47,9 @@ func contenders(link string) ([]contender, error) {
 			mpich("MPICH", "-genv UCX_TLS self,sm"),
 		), nil
 	case "tcp":
+		// On one host, Open MPI's own windows are shared memory whatever the transport.
 		return append(field,
-			openMPI("Open MPI", "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo --mca osc rdma"),
+			openMPI("Open MPI", "--mca pml ob1 --mca btl self,tcp --mca btl_tcp_if_include lo").without("get", "put", "fetchadd", "cas"),
 			ucx("UCX", "-x UCX_TLS=self,tcp -x UCX_NET_DEVICES=lo"),
 		), nil
 	case "rc":
@@ -65,14 +73,14 @@ func ours(name, link string, flags ...string) contender {
 		launcher := filepath.Join(filepath.Dir(*ibBench), "ibex")
 		command = slices.Concat([]string{launcher, "run", "--pin", "-n", rankCount(), "--"}, command)
 	}
-	return contender{name, command, func(string) bool { return true }}
+	return contender{name, command, everything}
 }
 
 func mpi(name, folder, flags string) contender {
 	bin := filepath.Join(*mpiDir, folder, "bin")
 	command := slices.Concat([]string{filepath.Join(bin, "mpiexec"), "-n", rankCount()}, strings.Fields(flags), []string{filepath.Join(bin, "ibex-workloads")})
 	// A process can initialize MPI's world only once.
-	return contender{name, command, func(workload string) bool { return workload != "init" }}
+	return contender{name, command, everything}.without("init")
 }
 
 func openMPI(name, flags string) contender {
