@@ -85,7 +85,7 @@ func mpi(name, folder, flags string) contender {
 
 func openMPI(name, flags string) contender {
 	if *ranks > runtime.NumCPU() {
-		return mpi(name, "openmpi", "--oversubscribe "+flags)
+		return mpi(name, "openmpi", "--map-by core:oversubscribe --bind-to core:overload-allowed "+flags)
 	}
 	return mpi(name, "openmpi", "--bind-to core "+flags)
 }

@@ -27,7 +27,7 @@ end, then SIGTERM, then SIGKILL. The exit status is that of the first failure.`,
 	flags := cmd.Flags()
 	flags.SetInterspersed(false) // flags after the command are the command's
 	flags.IntVarP(&spec.Ranks, "ranks", "n", 0, "number of ranks")
-	flags.BoolVar(&spec.Pin, "pin", false, "give each rank an equal share of the cores, if there are enough")
+	flags.BoolVar(&spec.Pin, "pin", false, "give each rank an equal share of the cores, or one core each in turn if there are too few")
 	cobra.CheckErr(cmd.MarkFlagRequired("ranks"))
 	return cmd
 }

@@ -32,14 +32,15 @@ func allowedCores() ([]int, error) {
 	return cores, nil
 }
 
-// divide gives each rank as many cores as every other; all nil if there are too few.
+// divide gives each rank as many cores as every other. If there are too few,
+// the ranks take one each in turn.
 func divide(cores []int, ranks int) []*unix.CPUSet {
-	shares, each := make([]*unix.CPUSet, ranks), len(cores)/ranks
-	for i, cpu := range cores[:each*ranks] {
-		if i%each == 0 {
-			shares[i/each] = new(unix.CPUSet)
+	shares, each := make([]*unix.CPUSet, ranks), max(len(cores)/ranks, 1)
+	for rank := range shares {
+		shares[rank] = new(unix.CPUSet)
+		for i := range each {
+			shares[rank].Set(cores[(rank*each+i)%len(cores)])
 		}
-		shares[i/each].Set(cpu)
 	}
 	return shares
 }

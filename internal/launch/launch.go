@@ -36,7 +36,7 @@ type Spec struct {
 	// Stdout and Stderr get the ranks' output in whole lines; nil means this
 	// process's own. They may be the same writer.
 	Stdout, Stderr io.Writer
-	// Pin gives each rank an equal share of the allowed cores, if there are enough.
+	// Pin gives each rank an equal share of the allowed cores, or one core each in turn.
 	Pin bool
 	// ForwardSignals passes this process's signals on to the ranks while Run runs.
 	ForwardSignals bool

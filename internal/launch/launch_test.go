@@ -222,5 +222,5 @@ func TestDivide(t *testing.T) {
 		return s
 	}
 	assert.Equal(t, []*unix.CPUSet{set(0, 4), set(1, 5)}, divide([]int{0, 4, 1, 5, 2}, 2))
-	assert.Equal(t, []*unix.CPUSet{nil, nil, nil}, divide([]int{0, 1}, 3))
+	assert.Equal(t, []*unix.CPUSet{set(0), set(1), set(0)}, divide([]int{0, 1}, 3))
 }
