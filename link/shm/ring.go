@@ -11,7 +11,7 @@ const (
 	pageSize = 4096
 
 	slotCount  = 256
-	inlineSize = lineSize - 8
+	inlineSize = 2*lineSize - 8
 	bulkSize   = 512 << 10
 	maxFrame   = 32<<10 + lineSize
 
@@ -23,6 +23,9 @@ const (
 	// resource. A producer that is refused has filled far more, so it is always told.
 	publishSlots = slotCount / 4
 	publishBulk  = bulkSize / 16
+	// It wakes the producer more rarely, so that one wake-up is worth many frames.
+	wakeSlots = slotCount / 2
+	wakeBulk  = bulkSize / 2
 )
 
 var errCorrupt = errors.New("shm: the ring shared with the peer is corrupt")
@@ -62,9 +65,9 @@ func (w *word) raise() {
 
 func (w *word) take() bool { return w.Load() != 0 && w.Swap(0) != 0 }
 
-// slot is one cache line, which the consumer polls. Its header holds the number
-// of times that it has been written, above the size of the frame. Size zero
-// marks a withdrawal, whose memory id is in the body.
+// slot is a pair of cache lines, which processors fetch together. The consumer polls
+// its header, which holds the number of times that it has been written, above the
+// size of the frame. Size zero marks a withdrawal, whose memory id is in the body.
 type slot struct {
 	header atomic.Uint64
 	body   [inlineSize]byte
@@ -76,6 +79,11 @@ type position struct{ slots, bulk uint32 }
 
 func (p position) pack() uint64 { return uint64(p.slots)<<32 | uint64(p.bulk) }
 func unpack(v uint64) position  { return position{uint32(v >> 32), uint32(v)} }
+
+// past reports whether p is beyond q by that many slots, or that much bulk.
+func (p position) past(q position, slots, bulk uint32) bool {
+	return p.slots-q.slots >= slots || p.bulk-q.bulk >= bulk
+}
 
 const lapMask = 1<<32/slotCount - 1
 
@@ -144,6 +152,7 @@ type consumer struct {
 	*ring
 	next position
 	told position // as last published
+	woke position // at the last look for a producer to wake
 }
 
 func (c *consumer) header() uint64 { return c.slots[c.next.slots%slotCount].header.Load() }
@@ -162,10 +171,14 @@ func (c *consumer) size() (int, error) {
 // release gives up the next frame, and reports whether to wake the producer.
 func (c *consumer) release(size int) bool {
 	c.next = c.next.after(size)
-	if c.next.slots-c.told.slots < publishSlots && c.next.bulk-c.told.bulk < publishBulk {
+	if !c.next.past(c.told, publishSlots, publishBulk) {
 		return false
 	}
 	c.told = c.next
 	c.consumed.Store(c.next.pack())
+	if !c.next.past(c.woke, wakeSlots, wakeBulk) {
+		return false
+	}
+	c.woke = c.next
 	return c.wantsRoom.take()
 }
