@@ -1,6 +1,7 @@
 package rndv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -216,7 +217,7 @@ func Some[R ~Ref](ctx context.Context, reqs []R, indices []int, statuses []Statu
 	if indices == nil {
 		indices = []int{}
 	}
-	if err := errors.Join(checkRoom("indices", indices, len(reqs)), checkRoom("statuses", statuses, len(reqs))); err != nil {
+	if err := cmp.Or(checkRoom("indices", indices, len(reqs)), checkRoom("statuses", statuses, len(reqs))); err != nil {
 		return 0, err
 	}
 	return some(ctx, reqs, indices, statuses, mode)
@@ -233,6 +234,9 @@ func some[R ~Ref](ctx context.Context, reqs []R, indices []int, statuses []Statu
 	for {
 		n, active := 0, false
 		for i := 0; i < len(reqs) && n < len(indices); i++ {
+			if Ref(reqs[i]).engine == nil {
+				continue
+			}
 			s, _ := c.standing(Ref(reqs[i]))
 			active = active || s != idle
 			if s == ended {

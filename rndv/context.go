@@ -225,7 +225,7 @@ func (c *Context) collecting() bool { return c.holds > 0 && !c.engine.finalizing
 
 // discardArrived drops the stored messages of the program, and of collectives too if asked.
 func (ch *channel) discardArrived(collectives bool) {
-	for tag, q := range ch.byTag {
+	for tag, q := range ch.queues {
 		for (collectives || !isCollectiveTag(tag)) && !q.arrived.empty() {
 			ch.context.engine.discard(q.arrived.front())
 		}

@@ -50,7 +50,7 @@ var (
 )
 
 const (
-	bulk                           = 4096
+	bulky                          = 4096
 	impostorSource, impostorTarget = 0, 1 // keys
 )
 
@@ -85,13 +85,13 @@ func besiege(t *testing.T, first, second, signal []byte) (cut error) {
 	}
 	exposeToImpostor(t, target)
 	in := large()
-	send, recv := target.begin(Send, noise[:bulk], 1, 0), target.begin(Recv, in, 1, 0)
+	send, recv := target.begin(Send, noise[:bulky], 1, 0), target.begin(Recv, in, 1, 0)
 	exposed = append(exposed, accessImpostor(t, target)...)
 	i.send(slices.Concat(
 		record(wire.Bind, 0, target.name.Append(nil)),
-		transferRecord(wire.Claim, committedSend, wire.Transfer{Request: 1, Length: bulk, KeyID: impostorTarget, Access: wire.RemoteAccess}),
-		transferRecord(wire.Offer, 1, wire.Transfer{Request: 1, Length: bulk}),
-		transferRecord(wire.Offer, 2, wire.Transfer{Request: 2, Length: bulk})))
+		transferRecord(wire.Claim, committedSend, wire.Transfer{Request: 1, Length: bulky, KeyID: impostorTarget, Access: wire.RemoteAccess}),
+		transferRecord(wire.Offer, 1, wire.Transfer{Request: 1, Length: bulky}),
+		transferRecord(wire.Offer, 2, wire.Transfer{Request: 2, Length: bulky})))
 	i.send(transferRecord(wire.Commit, streamingRecv, wire.Transfer{}))
 
 	i.send(first)
@@ -104,10 +104,10 @@ func besiege(t *testing.T, first, second, signal []byte) (cut error) {
 
 	out := large()
 	assert.NoError(t, wait(honest.begin(Recv, out, 0, 0)).Err)
-	assert.NoError(t, wait(honest.begin(Send, noise[bulk:2*bulk], 0, 0)).Err)
+	assert.NoError(t, wait(honest.begin(Send, noise[bulky:2*bulky], 0, 0)).Err)
 	assert.NoError(t, wait(send).Err)
 	assert.NoError(t, wait(recv).Err)
-	assert.True(t, bytes.Equal(slices.Concat(out, in), noise[:2*bulk]), "the honest ranks' messages")
+	assert.True(t, bytes.Equal(slices.Concat(out, in), noise[:2*bulky]), "the honest ranks' messages")
 
 	i.Conn.Cut()
 	i.node.Poll()
@@ -135,7 +135,7 @@ var lawfulFrames = map[string][]byte{
 	"refuse":      record(wire.Refuse, offeredSend, nil),
 	"claim":       transferRecord(wire.Claim, offeredSend, wire.Transfer{Request: 2, Length: 100}),
 	"stale claim": transferRecord(wire.Claim, handle(99), wire.Transfer{}),
-	"commit":      transferRecord(wire.Commit, claimedRecv, wire.Transfer{Length: bulk, KeyID: impostorSource, Access: wire.RemoteAccess}),
+	"commit":      transferRecord(wire.Commit, claimedRecv, wire.Transfer{Length: bulky, KeyID: impostorSource, Access: wire.RemoteAccess}),
 	"data":        record(wire.Data, streamingRecv, noise[:512]),
 	"written":     record(wire.Written, streamingRecv, nil),
 	"finish":      record(wire.Finish, committedSend, nil),
@@ -165,14 +165,14 @@ var unlawfulFrames = map[string][]byte{
 	"bind out of turn":        wire.Header{Kind: wire.Bind, Channel: 2}.Append(nil, wire.Name{}.Append(nil)),
 	"wildcard tag":            record(wire.Eager, 1<<64-1, nil),
 	"unearned credit":         record(wire.Credit, 1, nil),
-	"replayed offer":          transferRecord(wire.Offer, 1, wire.Transfer{Request: 1, Length: bulk}),
+	"replayed offer":          transferRecord(wire.Offer, 1, wire.Transfer{Request: 1, Length: bulky}),
 	"replayed claim":          transferRecord(wire.Claim, committedSend, wire.Transfer{}),
 	"replayed commit":         transferRecord(wire.Commit, streamingRecv, wire.Transfer{}),
-	"greedy claim":            transferRecord(wire.Claim, offeredSend, wire.Transfer{Length: bulk + 1}),
-	"oversized commit":        transferRecord(wire.Commit, claimedRecv, wire.Transfer{Length: bulk + 1}),
+	"greedy claim":            transferRecord(wire.Claim, offeredSend, wire.Transfer{Length: bulky + 1}),
+	"oversized commit":        transferRecord(wire.Commit, claimedRecv, wire.Transfer{Length: bulky + 1}),
 	"data before commit":      record(wire.Data, claimedRecv, []byte("x")),
 	"finish before claim":     record(wire.Finish, offeredSend, nil),
-	"claim of another's send": transferRecord(wire.Claim, honestSend, wire.Transfer{Length: bulk}),
+	"claim of another's send": transferRecord(wire.Claim, honestSend, wire.Transfer{Length: bulky}),
 	"data for another's":      record(wire.Data, honestRecv, []byte("x")),
 
 	"half an ask":         record(wire.Put, 0, noise[:wire.AskSize-1]),

@@ -17,6 +17,8 @@ type tagQueue struct {
 	taken uint64
 }
 
+func (q *tagQueue) idle() bool { return q.posted.empty() && q.arrived.empty() }
+
 // scope holds the queues of one source, or of AnySource. A receive sits in
 // exactly one queue and a message in all four that could take it, so matching
 // looks only at the fronts of queues, however deep they are.
@@ -32,6 +34,15 @@ type scope struct {
 
 	lastTag   int
 	lastQueue *tagQueue
+
+	// Every collective has a new tag. These spare the map for two at a time, which
+	// is one and a peer that is ahead. They are made on first use.
+	calls *[2]callQueue
+}
+
+type callQueue struct {
+	tagQueue
+	tag int
 }
 
 const minSweep = 64
@@ -49,11 +60,37 @@ func (s *scope) find(tag int) *tagQueue {
 		return &s.anyTag
 	}
 	q := s.byTag[tag]
+	if q == nil && isCollectiveTag(tag) {
+		q = s.call(tag)
+	}
 	if q == nil {
 		q = s.add(tag)
 	}
 	s.lastTag, s.lastQueue = tag, q
 	return q
+}
+
+// call returns nil if another collective is using the place.
+func (s *scope) call(tag int) *tagQueue {
+	if s.calls == nil {
+		s.calls = new([2]callQueue)
+	}
+	c := &s.calls[tag&1]
+	if c.tag != tag && !c.idle() {
+		return nil
+	}
+	c.tag = tag // taken stays, as an upper bound
+	return &c.tagQueue
+}
+
+// queues yields the queues of single tags.
+func (s *scope) queues(yield func(int, *tagQueue) bool) {
+	for i := 0; s.calls != nil && i < len(s.calls); i++ {
+		if c := &s.calls[i]; !yield(c.tag, &c.tagQueue) {
+			return
+		}
+	}
+	maps.All(s.byTag)(yield)
 }
 
 func (s *scope) add(tag int) *tagQueue {
@@ -76,7 +113,7 @@ func (s *scope) sweep() {
 		s.byTag = map[int]*tagQueue{}
 	}
 	for tag, q := range s.byTag {
-		if q.posted.empty() && q.arrived.empty() {
+		if q.idle() {
 			delete(s.byTag, tag)
 			s.spare, s.swept = append(s.spare, q), max(s.swept, q.taken)
 		}

@@ -171,11 +171,15 @@ func (p *peer) departNow() {
 	p.commit()
 }
 
-// sendNow packs a message if it may go eagerly and nothing waits ahead of it.
+// sendNow packs a message if it is ready and the link has room.
 func (ch *channel) sendNow(tag int, buf []byte) bool {
+	return ch.ready(tag, len(buf)) && ch.packEager(tag, buf)
+}
+
+// ready reports whether a message may go eagerly and nothing waits ahead of it.
+func (ch *channel) ready(tag, size int) bool {
 	p := ch.peer
-	return p.writable && ch.bound && len(p.notes) == 0 && p.sends.empty() &&
-		ch.eager(tag, len(buf)) && ch.packEager(tag, buf)
+	return p.writable && ch.bound && len(p.notes) == 0 && p.sends.empty() && ch.eager(tag, size)
 }
 
 func (ch *channel) eager(tag, size int) bool {

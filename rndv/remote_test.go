@@ -66,7 +66,7 @@ func TestAccessesBothWaysShareANarrowLinkWithMessages(t *testing.T) {
 		c := newCluster(t, 0, 2, narrow)
 		ranks := []comm{c.join(0), c.join(1)}
 		const size = 2 * maxAsks * link.MinFrame
-		data := bytes.Repeat(noise[:bulk-1], size/bulk+1)[:size]
+		data := bytes.Repeat(noise[:bulky-1], size/bulky+1)[:size]
 		var pending []Ref
 		var copies [][]byte
 		for me, r := range ranks {

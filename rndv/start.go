@@ -60,17 +60,24 @@ func (c *Context) start(s *Spec) (*op, error) {
 		return nil, ErrTooManyRequests
 	}
 	o.reset(handle, s.Kind)
-	if s.Kind == Send {
-		if ch := c.channelTo(s.Rank); ch.sendNow(s.Tag, s.Buf) {
-			o.phase = done
-			o.status.set(c.rank, s.Tag, len(s.Buf), nil)
-			ch.peer.depart()
-			return o, nil
-		}
+	if s.Kind == Send && c.sentAtOnce(o, s) {
+		return o, nil
 	}
 	o.Buf, o.Rank, o.Tag, o.collective, o.context = s.Buf, s.Rank, s.Tag, s.collective, c
 	c.engine.activate(o)
 	return o, nil
+}
+
+// sentAtOnce completes o if the send that s describes needs no wait.
+func (c *Context) sentAtOnce(o *op, s *Spec) bool {
+	ch := c.channelTo(s.Rank)
+	if !ch.ready(s.Tag, len(s.Buf)) || !ch.packEager(s.Tag, s.Buf) {
+		return false
+	}
+	o.phase = done
+	o.status.set(c.rank, s.Tag, len(s.Buf), nil)
+	ch.peer.depart()
+	return true
 }
 
 // activate begins the operation that o describes.
@@ -177,28 +184,40 @@ func (c *Context) Exchange(ctx context.Context, send, recv Spec) (Status, error)
 			return EmptyStatus(), err
 		}
 	}
+	// A message that can leave at once travels while the receive is being posted.
+	to := c.channelTo(send.Rank)
+	sent := send.Kind == Send && to.sendNow(send.Tag, send.Buf)
+	if sent {
+		to.peer.commit()
+	}
 	in, err := c.start(&recv)
 	if err != nil {
 		return EmptyStatus(), err
 	}
 	defer e.release(in)
-	var out *op
-	if send.collective { // starting the receive may have taken in a revocation
-		err = c.checkCollective(send.Tag)
-	}
-	if err == nil {
-		out, err = c.start(&send)
-	}
-	if err == nil {
-		err = e.see(ctx, out).Err
-		e.release(out)
-	}
-	if err != nil {
-		e.abandon(in, err)
-		return in.status, err
+	if !sent {
+		if err := c.sendBehind(ctx, &send); err != nil {
+			e.abandon(in, err)
+			return in.status, err
+		}
 	}
 	status := e.see(ctx, in)
 	return *status, status.Err
+}
+
+// sendBehind runs the send of an Exchange whose receive has started.
+func (c *Context) sendBehind(ctx context.Context, send *Spec) error {
+	if send.collective { // starting the receive may have taken in a revocation
+		if err := c.checkCollective(send.Tag); err != nil {
+			return err
+		}
+	}
+	o, err := c.start(send)
+	if err != nil {
+		return err
+	}
+	defer c.engine.release(o)
+	return c.engine.see(ctx, o).Err
 }
 
 // Persist returns an inactive request that StartAll runs, any number of times.
@@ -240,7 +259,13 @@ func StartAll[R ~Ref](reqs []R) error {
 		o.phase = done
 	}
 	for _, r := range reqs {
-		e.activate(e.lookup(Ref(r)))
+		o := e.lookup(Ref(r))
+		if o.Kind == Send && o.context.sentAtOnce(o, &o.Spec) {
+			e.started++
+			o.order = e.started
+		} else {
+			e.activate(o)
+		}
 	}
 	return nil
 }
