@@ -29,6 +29,7 @@ type progressState struct {
 
 	spareWaiters []*waiter
 	spinner      spinner
+	load         load
 	background   sync.WaitGroup
 }
 
@@ -124,7 +125,7 @@ func (e *Engine) block(ctx context.Context, w *waiter) error {
 		err = e.park(ctx, w)
 	}
 	if e.spinner.gaveUp {
-		e.spinner.finish()
+		e.spinner.finish(monotonic())
 	}
 	// The caller takes w off its ops before anyone can reuse it, as it keeps the lock.
 	e.spareWaiters = append(e.spareWaiters, w)
@@ -168,16 +169,17 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 				e.giveWay()
 			}
 		}
-		if pass%passesPerLook != 0 && !e.spinner.crowded {
+		if !e.spinner.due(pass) {
 			continue
 		}
-		next := e.spinner.look(worked)
+		now := monotonic()
+		next := e.spinner.look(now, worked)
 		if next == sleep || ctx.Err() != nil {
 			break
 		}
 		if next != keepSpinning {
 			e.mu.Unlock()
-			y := next.take()
+			y := next.take(now, &e.load)
 			e.lock()
 			e.spinner.learn(next, y)
 		}

@@ -1,11 +1,6 @@
 package rndv
 
-import (
-	"runtime"
-	"time"
-
-	"golang.org/x/sys/unix"
-)
+import "time"
 
 const (
 	// passesPerLook keeps the clock out of any wait that ends quickly.
@@ -13,9 +8,14 @@ const (
 
 	minSpin = 50 * time.Microsecond
 	maxSpin = time.Millisecond
-	// shareEvery is how long a spinner goes without letting other goroutines run.
+	// shareEvery is the least time that a spinner goes without letting others run.
+	// Where that is dear, it spins for shareRatio times what it costs.
 	shareEvery = 30 * time.Microsecond
-	hogMemory  = 50 * time.Millisecond
+	shareRatio = 20
+	// Waits that end quickly never come to a share, so one in this many looks for
+	// other goroutines. If it finds any, the next companyMemory do.
+	waitsPerCheck = 128
+	companyMemory = 8
 )
 
 type spinStep uint8
@@ -34,93 +34,104 @@ const (
 type spinner struct {
 	budget    time.Duration // beyond minSpin
 	idleSince time.Duration // 0 until the first look
-	lastShare time.Duration
 	gaveUp    bool
+	waits     uint
 
-	hoggedUntil time.Duration
-	crowded     bool // another thread wanted the core when last asked
+	lastShare time.Duration
+	shareCost time.Duration // of the quickest so far
+	crowded   bool          // another thread wanted the core when last asked
+	// company counts down the waits that give way at once, since the program has
+	// lately had other goroutines ready. A reader that hands off its work does.
+	company int
+
+	core   coreHog
+	thread threadHog
 }
 
 var epoch = time.Now()
 
 func monotonic() time.Duration { return time.Since(epoch) }
 
-func (s *spinner) restart() { s.idleSince, s.gaveUp = 0, false }
+func (s *spinner) restart() {
+	s.idleSince, s.gaveUp = 0, false
+	s.company = max(s.company-1, 0)
+	if s.waits++; s.waits%waitsPerCheck == 0 {
+		s.company = max(s.company, 1)
+	}
+}
+
+// due reports whether a pass that did not end the wait is followed by a look.
+func (s *spinner) due(pass int) bool {
+	return pass%passesPerLook == 0 || s.crowded || s.company > 0
+}
 
 // look says what to do next, given whether the last passes found any work.
-func (s *spinner) look(worked bool) spinStep {
-	now := monotonic()
+func (s *spinner) look(now time.Duration, worked bool) spinStep {
 	if s.idleSince == 0 && !s.crowded {
 		s.lastShare = now
 	}
 	if s.idleSince == 0 || worked {
 		s.idleSince = now
 	}
-	switch {
+	switch idle := now - s.idleSince; {
 	case worked:
-	case now-s.idleSince > minSpin+s.budget,
-		now-s.idleSince > minSpin && now < s.hoggedUntil: // the hog may be a peer with much to do
+	case s.thread.outlasts(now, s.waits):
+		if s.company = 0; s.crowded {
+			return yieldCore
+		}
+	case idle > minSpin+s.budget, idle > minSpin && s.core.present(now): // the hog may be a peer with much to do
 		s.gaveUp = true
 		return sleep
-	case s.crowded && now-s.lastShare > 10*shareEvery, !s.crowded && now-s.lastShare > shareEvery:
-		if s.lastShare = now; now < s.hoggedUntil {
+	case now-s.lastShare > s.shareInterval():
+		if s.lastShare = now; s.core.present(now) {
 			return yieldThread
 		}
 		return share
+	case s.company > 0 && s.crowded:
+		return share
+	case s.company > 0:
+		return yieldThread
 	case s.crowded:
 		return yieldCore
 	}
 	return keepSpinning
 }
 
-// yield is what came of giving way.
-type yield struct {
-	took    time.Duration
-	takenUp bool // another thread ran on this core; known only for a share
+func (s *spinner) shareInterval() time.Duration {
+	if s.crowded {
+		return 10 * shareEvery
+	}
+	return min(max(shareEvery, shareRatio*s.shareCost), shareEvery+s.budget/2) // which comes before sleep
 }
 
-// take runs without the lock.
-func (step spinStep) take() (y yield) {
-	start := monotonic()
-	switch step {
-	case yieldCore:
-		schedYield()
-	case share:
-		before := preemptions()
-		schedYield()
-		y.takenUp = preemptions() != before
-	}
-	y.took = monotonic() - start
-	if step != yieldCore {
-		runtime.Gosched()
-	}
-	return y
-}
-
-// learn stops yielding for a while to a thread that keeps the core for a whole
-// time slice. That is no peer about to answer, and would cost a slice a message.
 func (s *spinner) learn(step spinStep, y yield) {
-	switch {
-	case y.took > maxSpin:
-		s.crowded, s.hoggedUntil = false, monotonic()+hogMemory
-	case step == share:
+	if step == share {
 		s.crowded = y.takenUp
+		if cost := y.threadBack - y.start; cost < s.shareCost || s.shareCost == 0 {
+			s.shareCost = cost
+		}
 	}
-}
-
-// schedYield never blocks, so the runtime need not know of it.
-func schedYield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
-
-func preemptions() int64 {
-	var usage unix.Rusage
-	_ = unix.Getrusage(unix.RUSAGE_THREAD, &usage)
-	return usage.Nivcsw
+	if step == yieldCore || y.takenUp {
+		s.core.learn(y.coreBack, y.coreBack-y.start)
+		s.crowded = s.crowded && !s.core.present(y.coreBack)
+	}
+	if step == yieldCore {
+		return
+	}
+	if took := y.threadBack - y.coreBack; took > maxSpin {
+		s.company = 0
+		s.thread.learn(y.threadBack, took, s.waits)
+	} else if y.company {
+		s.company = companyMemory
+	} else if s.company == 1 {
+		s.company = 0 // one look is enough for a check
+	}
 }
 
 // finish learns from the end of a wait in which the spinner gave up.
-func (s *spinner) finish() {
+func (s *spinner) finish(now time.Duration) {
 	s.gaveUp = false
-	if waited := monotonic() - s.idleSince; waited < maxSpin {
+	if waited := now - s.idleSince; waited < maxSpin {
 		s.budget = min(2*waited, maxSpin)
 	} else {
 		s.budget /= 2

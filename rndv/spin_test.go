@@ -1,0 +1,99 @@
+package rndv
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// paperWaiter plays waits on a spinner, by a clock of its own.
+type paperWaiter struct {
+	spinner
+	now time.Duration
+	// What giving way leads to.
+	coreAway, threadAway time.Duration
+	company              bool
+}
+
+// wait looks every microsecond until a message comes or it is time to sleep, and counts the steps.
+func (p *paperWaiter) wait(length time.Duration) map[spinStep]int {
+	steps, end := map[spinStep]int{}, p.now+length
+	for p.restart(); p.now < end; {
+		p.now += time.Microsecond
+		step := p.look(p.now, false)
+		steps[step]++
+		switch step {
+		case keepSpinning:
+		case sleep:
+			p.now = end
+			p.finish(end)
+		case yieldCore, yieldThread, share:
+			p.learn(step, p.give(step))
+		}
+	}
+	return steps
+}
+
+func (p *paperWaiter) give(step spinStep) yield {
+	y := yield{start: p.now, takenUp: step == share && p.coreAway > 0}
+	if step != yieldThread {
+		p.now += p.coreAway
+	}
+	if y.coreBack = p.now; step != yieldCore {
+		p.now += p.threadAway + time.Microsecond
+		y.threadBack, y.company = p.now, p.company
+	}
+	return y
+}
+
+const (
+	briefWait = 5 * time.Microsecond
+	longWait  = 45 * time.Microsecond // long enough for a share
+)
+
+func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
+	p := paperWaiter{coreAway: 3 * time.Microsecond}
+	assert.Equal(t, map[spinStep]int{keepSpinning: 5}, p.wait(briefWait))
+	p.wait(longWait)
+	assert.Positive(t, p.wait(briefWait)[yieldCore])
+
+	p.coreAway = 3 * time.Millisecond
+	p.wait(briefWait)
+	assert.True(t, p.crowded, "one long yield may be a peer's work")
+	for range 3 {
+		p.wait(briefWait)
+	}
+	steps := p.wait(longWait)
+	assert.Zero(t, steps[yieldCore]+steps[share])
+}
+
+func TestSpinnerGivesWayAtOnceWhileGoroutinesAreReady(t *testing.T) {
+	p := paperWaiter{company: true}
+	p.wait(longWait)
+	assert.Zero(t, p.wait(briefWait)[keepSpinning])
+	p.company = false
+	for range companyMemory {
+		p.wait(briefWait)
+	}
+	assert.Zero(t, p.wait(briefWait)[yieldThread])
+}
+
+func TestSpinnerHoldsItsThreadOnlyWhileMessagesAreBrisk(t *testing.T) {
+	const peersTurn = 10 * time.Millisecond
+	p := paperWaiter{company: true, threadAway: peersTurn}
+	p.wait(longWait)
+	for range 5 {
+		require.Len(t, p.wait(peersTurn), 1, "it only spins")
+		for range 100 {
+			p.wait(briefWait)
+		}
+	}
+
+	spun := 0 // microseconds
+	for start := p.now; p.now < start+time.Minute; {
+		spun += p.wait(peersTurn)[keepSpinning]
+	}
+	assert.Less(t, time.Duration(spun)*time.Microsecond, time.Minute/100, "messages are sparse")
+}
