@@ -106,7 +106,7 @@ func (a *account) arrive(s stamp, isFrame bool) error {
 	if spent > a.promised || a.credits+s.granted() > maxWindow {
 		return errCredits
 	}
-	if a.promise(-spent); a.loan > 0 {
+	if a.promise(-spent); a.promised+spent > a.window { // which has been shrunk
 		a.repay()
 	}
 	a.credits += s.granted()

@@ -176,20 +176,25 @@ func (h *hub) fetch() {
 }
 
 func (h *hub) poll() (busy bool) {
-	if len(h.backlog) == 0 {
-		h.fetch()
+	batch := h.backlog
+	if len(batch) == 0 {
+		count, err := h.cq.Poll(batch[:pollBatch])
+		if err != nil {
+			h.fail(err)
+		}
+		if count == 0 {
+			return (h.abandoning || h.latest != nil && h.latest.inbox.hasBatch()) && h.rest()
+		}
+		batch = batch[:count]
 	}
-	if len(h.backlog) == 0 {
-		return h.rest()
+	for i := range batch {
+		h.complete(&batch[i])
 	}
-	for i := range h.backlog {
-		h.complete(&h.backlog[i])
-	}
-	h.backlog = h.backlog[:0]
+	h.backlog = batch[:0]
 	return true
 }
 
-// rest does what waits for an empty queue.
+// rest does what has waited for an empty queue.
 func (h *hub) rest() (busy bool) {
 	if h.abandoning {
 		h.abandoning = false
@@ -199,9 +204,7 @@ func (h *hub) rest() (busy bool) {
 		return true
 	}
 	// Any reply has left by now, so reposting delays nothing.
-	if c := h.latest; c != nil && c.inbox.hasBatch() {
-		c.repost()
-	}
+	h.latest.repost()
 	return false
 }
 

@@ -282,7 +282,9 @@ func (e *Engine) meet(o *op, m *message) {
 
 // fill completes the receive o with an eager message.
 func (ch *channel) fill(o *op, tag int, payload []byte) {
-	ch.peer.refund(len(payload))
+	if ch.peer.owe(len(payload)) {
+		ch.peer.sendRefunds()
+	}
 	copy(o.Buf, payload)
 	ch.received(o, tag, len(payload))
 }

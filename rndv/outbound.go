@@ -74,9 +74,15 @@ func (p *peer) note(h wire.Header, body []byte) {
 
 // refund returns the credit of an eager message that is no longer stored.
 func (p *peer) refund(size int) {
-	if p.refunds += size + messageOverhead; p.refunds >= eagerWindow/4 {
+	if p.owe(size) {
 		p.sendRefunds()
 	}
+}
+
+// owe books a refund, and reports whether they are worth a note.
+func (o *outbound) owe(size int) bool {
+	o.refunds += eagerCost(size)
+	return o.refunds >= eagerWindow/4
 }
 
 func (p *peer) sendRefunds() {
@@ -111,7 +117,9 @@ func (p *peer) take(n int) []byte {
 }
 
 func (p *peer) openFrame(n int) bool {
-	p.commit()
+	if p.frame != nil {
+		p.commit()
+	}
 	p.engine.armed = false // a refusal wants a wake-up, and an open frame a flush
 	p.frame = p.conn.Reserve(n)
 	return p.frame != nil
@@ -155,9 +163,16 @@ func (p *peer) depart() {
 	}
 }
 
-// departNow sends the open frame before it returns. Where frames are dear and
-// other callers have just been woken, it first lets them add their messages.
+// departNow sends the open frame before it returns.
 func (p *peer) departNow() {
+	if !p.engine.wanted() || !p.share() {
+		p.commit()
+	}
+}
+
+// share lets other callers add their messages to the open frame, where frames
+// are dear. It reports whether one of them has sent it.
+func (p *peer) share() bool {
 	e, frame := p.engine, p.stats.FramesSent
 	for turn := 0; p.traits.Solo == 1 && e.wanted() && turn < maxTurns; turn++ {
 		p.hold()
@@ -165,22 +180,14 @@ func (p *peer) departNow() {
 		e.giveWay()
 		e.sharing--
 		if p.stats.FramesSent != frame {
-			return
+			return true
 		}
 	}
-	p.commit()
+	return false
 }
 
-// sendNow packs a message if it is ready and the link has room.
-func (ch *channel) sendNow(tag int, buf []byte) bool {
-	return ch.ready(tag, len(buf)) && ch.packEager(tag, buf)
-}
-
-// ready reports whether a message may go eagerly and nothing waits ahead of it.
-func (ch *channel) ready(tag, size int) bool {
-	p := ch.peer
-	return p.writable && ch.bound && len(p.notes) == 0 && p.sends.empty() && ch.eager(tag, size)
-}
+// sendNow packs a message if it may go eagerly and nothing waits ahead of it.
+func (ch *channel) sendNow(tag int, buf []byte) bool { return ch.packEager(tag, buf, nil) }
 
 func (ch *channel) eager(tag, size int) bool {
 	p := ch.peer
@@ -188,8 +195,13 @@ func (ch *channel) eager(tag, size int) bool {
 		(size <= ch.context.hints.EagerLimit || isCollectiveTag(tag))
 }
 
-func (ch *channel) packEager(tag int, buf []byte) bool {
+// packEager packs a message if it may go eagerly and the link has room. It is
+// the waiting send o, or with nil one that is to pass nothing that waits.
+func (ch *channel) packEager(tag int, buf []byte, o *op) bool {
 	p := ch.peer
+	if !p.writable || !ch.bound || len(p.notes) > 0 || p.sends.front() != o || !ch.eager(tag, len(buf)) {
+		return false
+	}
 	size := wire.HeaderSize + len(buf)
 	if len(p.frame)-p.filled < size && !p.openFrame(size) {
 		return false
@@ -229,7 +241,7 @@ func (p *peer) pack(o *op) bool {
 	ch := o.channel
 	switch {
 	case o.Kind == Send && ch.eager(o.Tag, len(o.Buf)):
-		if !ch.packEager(o.Tag, o.Buf) {
+		if !ch.packEager(o.Tag, o.Buf, o) {
 			return false
 		}
 		p.engine.complete(o, o.context.sent(o.Tag, len(o.Buf)))

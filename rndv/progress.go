@@ -58,7 +58,11 @@ func (e *Engine) progress() bool {
 		return false
 	}
 	e.armed, e.visited = false, true
-	e.flush()
+	if e.held.empty() {
+		e.flushes++
+	} else {
+		e.flush()
+	}
 	worked := false
 	for _, l := range e.links {
 		worked = l.Poll() || worked

@@ -71,7 +71,7 @@ func (c *Context) start(s *Spec) (*op, error) {
 // sentAtOnce completes o if the send that s describes needs no wait.
 func (c *Context) sentAtOnce(o *op, s *Spec) bool {
 	ch := c.channelTo(s.Rank)
-	if !ch.ready(s.Tag, len(s.Buf)) || !ch.packEager(s.Tag, s.Buf) {
+	if !ch.sendNow(s.Tag, s.Buf) {
 		return false
 	}
 	o.phase = done
