@@ -163,11 +163,12 @@ type Sink interface {
 	Closed()
 }
 
-// Copier is a [Conn] that knows a faster way than copy to fill its frames with
-// the bulk of a large message.
-type Copier interface {
-	// CopyIn copies src to dst, which lies in the open reservation.
-	CopyIn(dst, src []byte)
+// Carrier is a [Conn] that knows a faster way than copy to send the bulk of a
+// large message.
+type Carrier interface {
+	// CommitWith is Commit for a frame that goes on with tail, which is not empty.
+	// The reservation has room for it, and tail is not used after the call.
+	CommitWith(n int, tail []byte)
 }
 
 // Token names a transfer to the engine that started it.

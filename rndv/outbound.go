@@ -13,6 +13,9 @@ const (
 	maxOffers = 1 << 17
 )
 
+// minCarried is the least data that is worth a frame of its own.
+const minCarried = 16 << 10
+
 func eagerCost(size int) int { return size + messageOverhead }
 
 // outbound is what waits to go to a peer.
@@ -131,6 +134,20 @@ func (p *peer) commit() {
 		return
 	}
 	p.conn.Commit(p.filled)
+	p.committed()
+}
+
+// carry fills body, the end of the open frame, with data. That may send the frame.
+func (p *peer) carry(body, data []byte) {
+	if p.carrier == nil || len(data) < minCarried {
+		copy(body, data)
+		return
+	}
+	p.carrier.CommitWith(p.filled-len(body), data)
+	p.committed()
+}
+
+func (p *peer) committed() {
 	p.frame, p.filled = nil, 0
 	p.stats.FramesSent++
 	p.heldNode.unlink()

@@ -22,7 +22,7 @@ type peer struct {
 
 	conn    link.Conn // nil before Attach and after Closed
 	mover   link.Mover
-	copier  link.Copier
+	carrier link.Carrier
 	control link.Control
 	traits  link.Traits
 	route   Route
@@ -110,7 +110,7 @@ func (e *Engine) Attach(id PeerID, c link.Connection, err error) {
 		p.conn, p.control, p.traits = c.Conn, c.Control, c.Conn.Traits()
 		p.traits.MaxFrame = min(p.traits.MaxFrame, wire.MaxBody)
 		p.mover, _ = c.Conn.(link.Mover)
-		p.copier, _ = c.Conn.(link.Copier)
+		p.carrier, _ = c.Conn.(link.Carrier)
 		p.route = Route{c.Link, c.Reason, p.traits.Path, p.traits.Software}
 		e.connected++
 		c.Conn.Start((*sink)(p))

@@ -67,7 +67,9 @@ func (p *peer) fitsFrame(o *op) bool { return o.length <= p.traits.MaxFrame-wire
 // prepare readies o's buffer for the link, and describes it for the peer.
 func (p *peer) prepare(o *op, role link.Role) wire.Transfer {
 	t := wire.Transfer{Request: uint64(o.handle), Length: o.length}
-	if p.mover == nil || p.fitsFrame(o) {
+	// A message that is alone gets there sooner in two frames than in the steps of a move.
+	alone := role == link.Target && p.claims == 1 && p.matched.empty()
+	if p.mover == nil || p.fitsFrame(o) || alone && o.length <= 2*p.traits.MaxFrame {
 		return t
 	}
 	if o.region = p.mover.Prepare(o.Buf[:o.length], role); o.region == nil {
@@ -382,11 +384,7 @@ func (p *peer) stream() {
 			return
 		}
 		wire.Header{Kind: wire.Data, Word: o.remote.Request}.Put(record, n)
-		if data := o.Buf[o.offset:][:n]; p.copier != nil {
-			p.copier.CopyIn(record[wire.HeaderSize:], data)
-		} else {
-			copy(record[wire.HeaderSize:], data)
-		}
+		p.carry(record[wire.HeaderSize:], o.Buf[o.offset:][:n])
 		o.offset += n
 		p.stir()
 		if o.offset == o.length {

@@ -3,6 +3,7 @@ package linktest
 import (
 	"bytes"
 	"math/rand/v2"
+	"slices"
 	"sync"
 
 	"github.com/ibex-rdma/ibex/link"
@@ -90,9 +91,25 @@ func (e *End) send(ask int, use func(room int) int) bool {
 	size := use(len(room))
 	// What lies past the committed bytes must not be taken for a frame.
 	Fill(room[:max(ask, size)], len(e.Sent))
-	e.Conn.Commit(size)
+	if head := len(e.Sent) % 3 * headerSize; head > 0 && head < size {
+		tail := slices.Clone(room[head:size])
+		clear(room[head:size])
+		commit(e.Conn, room, head, tail)
+		clear(tail)
+	} else {
+		e.Conn.Commit(size)
+	}
 	e.Sent = append(e.Sent, size)
 	return true
+}
+
+// commit sends the first n bytes of room and then tail, in the connection's best way.
+func commit(conn link.Conn, room []byte, n int, tail []byte) {
+	if carrier, ok := conn.(link.Carrier); ok {
+		carrier.CommitWith(n, tail)
+	} else {
+		conn.Commit(n + copy(room[n:], tail))
+	}
 }
 
 func (e *End) event(name string) {

@@ -18,7 +18,6 @@ const headerSize = 16
 type runner struct {
 	link     link.Link
 	conn     link.Conn
-	copyIn   func(dst, src []byte)
 	buf      []byte // payloads go from it and into it, in turn
 	filled   int
 	received int // payload bytes
@@ -29,10 +28,6 @@ func runners(tb testing.TB, open Opener, size int) (a, b *runner) {
 	require.NoError(tb, err)
 	start := func(e *End) *runner {
 		r := &runner{link: e.Node.Link, conn: e.Conn, buf: make([]byte, size)}
-		r.copyIn = func(dst, src []byte) { copy(dst, src) }
-		if copier, ok := e.Conn.(interface{ CopyIn(dst, src []byte) }); ok {
-			r.copyIn = copier.CopyIn
-		}
 		Fill(r.buf, 1)
 		r.conn.Start(r)
 		return r
@@ -58,9 +53,8 @@ func (r *runner) send() {
 	for rest := r.buf; len(rest) > 0; {
 		n := min(len(rest), chunk)
 		if room := r.conn.Reserve(headerSize + n); room != nil {
-			r.copyIn(room[headerSize:], rest[:n])
+			commit(r.conn, room, headerSize, rest[:n])
 			rest = rest[n:]
-			r.conn.Commit(headerSize + n)
 		} else {
 			r.link.Poll()
 		}

@@ -93,7 +93,14 @@ func (c *conn) makeRoom(size int) bool {
 	return c.out.fits(size)
 }
 
-func (c *conn) CopyIn(dst, src []byte) { c.toRing.ToPeer(dst, src) }
+func (c *conn) CommitWith(n int, tail []byte) {
+	frame := c.stage[:]
+	if !c.staged {
+		frame = c.out.room(c.out.next, max(n+len(tail), inlineSize+1))
+	}
+	c.toRing.ToPeer(frame[n:], tail)
+	c.Commit(n + len(tail))
+}
 
 func (c *conn) Commit(n int) {
 	switch {

@@ -46,9 +46,27 @@ func (c *conn) Reserve(int) []byte {
 	return c.out[frameOffset:]
 }
 
-func (c *conn) Commit(n int) {
-	c.unsent = c.out[frameOffset-prefixSize : frameOffset+n]
-	binary.LittleEndian.PutUint32(c.unsent, uint32(n))
+func (c *conn) Commit(n int) { c.send(c.framed(n)) }
+
+// CommitWith copies only what the kernel does not take at once.
+func (c *conn) CommitWith(n int, tail []byte) {
+	whole := c.framed(n + len(tail))
+	head := whole[:prefixSize+n]
+	sent := gather(c.fd, head, tail)
+	at := max(sent, len(head))
+	copy(whole[at:], tail[at-len(head):])
+	c.send(whole[sent:])
+}
+
+// framed returns the first n bytes of the reservation, behind their prefix.
+func (c *conn) framed(n int) []byte {
+	whole := c.out[frameOffset-prefixSize : frameOffset+n]
+	binary.LittleEndian.PutUint32(whole, uint32(n))
+	return whole
+}
+
+func (c *conn) send(unsent []byte) {
+	c.unsent = unsent
 	if !c.flush() {
 		c.listenFor(either)
 	}

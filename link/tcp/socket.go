@@ -54,6 +54,18 @@ func transfer(call uintptr, fd int, buf []byte, flags uintptr) (int, unix.Errno)
 	return 0, errno
 }
 
+// gather sends two buffers in one call, and returns how much went. An error
+// counts as nothing sent, and the send of the rest then fails too.
+func gather(fd int, head, tail []byte) int {
+	parts := [...]unix.Iovec{{Base: &head[0], Len: uint64(len(head))}, {Base: &tail[0], Len: uint64(len(tail))}}
+	message := unix.Msghdr{Iov: &parts[0], Iovlen: uint64(len(parts))}
+	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
+}
+
 // ready returns the events that are pending.
 func ready(epoll int, events []unix.EpollEvent) []unix.EpollEvent {
 	n, _, errno := unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), 0, 0, 0)
