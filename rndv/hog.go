@@ -6,7 +6,7 @@ package rndv
 import "time"
 
 // coreHog notices a thread that keeps the core. Peers that share the core mostly
-// hand it back soon, so one long yield proves nothing.
+// hand it back soon, so a few long yields prove nothing.
 type coreHog struct {
 	usual time.Duration // a running average of how long a yield takes
 	until time.Duration
@@ -15,7 +15,7 @@ type coreHog struct {
 const coreHogMemory = 50 * time.Millisecond
 
 func (h *coreHog) learn(now, took time.Duration) {
-	if h.usual += (min(took, 2*maxSpin) - h.usual) / 4; h.usual > maxSpin {
+	if h.usual += (min(took, 2*maxSpin) - h.usual) / 16; h.usual > maxSpin {
 		h.until = now + coreHogMemory
 	}
 }

@@ -12,6 +12,7 @@ const (
 	// Where that is dear, it spins for shareRatio times what it costs.
 	shareEvery = 30 * time.Microsecond
 	shareRatio = 20
+	sleepRatio = 60 // of a sleep's cost to a share's
 	// Waits that end quickly never come to a share, so one in this many looks for
 	// other goroutines. If it finds any, the next companyMemory do.
 	waitsPerCheck = 128
@@ -32,7 +33,7 @@ const (
 // recent waits ended soon after the waiter had gone to sleep, and harmful when
 // the peer needs this very core; the spinner learns both.
 type spinner struct {
-	budget    time.Duration // beyond minSpin
+	budget    time.Duration // beyond leastSpin
 	idleSince time.Duration // 0 until the first look
 	gaveUp    bool
 	waits     uint
@@ -79,7 +80,7 @@ func (s *spinner) look(now time.Duration, worked bool) spinStep {
 		if s.company = 0; s.crowded {
 			return yieldCore
 		}
-	case idle > minSpin+s.budget, idle > minSpin && s.core.present(now): // the hog may be a peer with much to do
+	case idle > s.leastSpin()+s.budget, idle > s.leastSpin() && s.core.present(now): // the hog may be a peer with much to do
 		s.gaveUp = true
 		return sleep
 	case now-s.lastShare > s.shareInterval():
@@ -97,11 +98,16 @@ func (s *spinner) look(now time.Duration, worked bool) spinStep {
 	return keepSpinning
 }
 
+// leastSpin is about what sleeping and waking costs, which is far more under emulation.
+func (s *spinner) leastSpin() time.Duration {
+	return min(max(minSpin, sleepRatio*s.shareCost), maxSpin)
+}
+
 func (s *spinner) shareInterval() time.Duration {
 	if s.crowded {
 		return 10 * shareEvery
 	}
-	return min(max(shareEvery, shareRatio*s.shareCost), shareEvery+s.budget/2) // which comes before sleep
+	return min(max(shareEvery, shareRatio*s.shareCost), s.leastSpin()*2/3)
 }
 
 func (s *spinner) learn(step spinStep, y yield) {
@@ -112,6 +118,7 @@ func (s *spinner) learn(step spinStep, y yield) {
 		}
 	}
 	if step == yieldCore || y.takenUp {
+		s.idleSince += y.coreBack - y.start // others had the core meanwhile
 		s.core.learn(y.coreBack, y.coreBack-y.start)
 		s.crowded = s.crowded && !s.core.present(y.coreBack)
 	}

@@ -60,13 +60,26 @@ func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
 	assert.Positive(t, p.wait(briefWait)[yieldCore])
 
 	p.coreAway = 3 * time.Millisecond
-	p.wait(briefWait)
-	assert.True(t, p.crowded, "one long yield may be a peer's work")
-	for range 3 {
+	for range 4 {
 		p.wait(briefWait)
 	}
-	steps := p.wait(longWait)
+	assert.True(t, p.crowded, "a few long yields may be peers at work")
+	for range 12 {
+		p.wait(briefWait)
+	}
+	steps := p.wait(maxSpin)
+	assert.Positive(t, steps[yieldThread])
 	assert.Zero(t, steps[yieldCore]+steps[share])
+}
+
+func TestSpinnerSleepsSoonUnlessThatIsDear(t *testing.T) {
+	for cost, most := range map[time.Duration]int{0: 100, 15 * time.Microsecond: 1000} {
+		p := paperWaiter{threadAway: cost}
+		steps := p.wait(time.Second)
+		assert.Equal(t, 1, steps[sleep])
+		assert.Positive(t, steps[share])
+		assert.InDelta(t, most, steps[keepSpinning], float64(most)/2, "microseconds of spinning")
+	}
 }
 
 func TestSpinnerGivesWayAtOnceWhileGoroutinesAreReady(t *testing.T) {
