@@ -89,6 +89,7 @@ func New(cfg Config) *Engine {
 		revoked:  map[*Context]struct{}{},
 		families: map[wire.Family]uint64{},
 	}
+	e.spinner.least = leastSpin()
 	e.nudge = make(chan struct{}, 1)
 	e.done = make(chan struct{})
 	return e

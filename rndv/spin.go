@@ -8,11 +8,6 @@ const (
 
 	minSpin = 50 * time.Microsecond
 	maxSpin = time.Millisecond
-	// shareEvery is the least time that a spinner goes without letting others run.
-	// Where that is dear, it spins for shareRatio times what it costs.
-	shareEvery = 30 * time.Microsecond
-	shareRatio = 20
-	sleepRatio = 60 // of a sleep's cost to a share's
 	// Waits that end quickly never come to a share, so one in this many looks for
 	// other goroutines. If it finds any, the next companyMemory do.
 	waitsPerCheck = 128
@@ -33,14 +28,14 @@ const (
 // recent waits ended soon after the waiter had gone to sleep, and harmful when
 // the peer needs this very core; the spinner learns both.
 type spinner struct {
-	budget    time.Duration // beyond leastSpin
+	least     time.Duration // from leastSpin
+	budget    time.Duration // beyond that
 	idleSince time.Duration // 0 until the first look
 	gaveUp    bool
 	waits     uint
 
 	lastShare time.Duration
-	shareCost time.Duration // of the quickest so far
-	crowded   bool          // another thread wanted the core when last asked
+	crowded   bool // another thread wanted the core when last asked
 	// company counts down the waits that give way at once, since the program has
 	// lately had other goroutines ready. A reader that hands off its work does.
 	company int
@@ -52,6 +47,21 @@ type spinner struct {
 var epoch = time.Now()
 
 func monotonic() time.Duration { return time.Since(epoch) }
+
+// leastSpin returns about what it costs to sleep and be woken. That is ten times
+// as much under emulation, which shows in how long the clock takes to read.
+func leastSpin() time.Duration {
+	const reads, readsPerSleep = 16, 2000
+	quickest := maxSpin
+	for range 4 {
+		start := monotonic()
+		for range reads - 1 {
+			monotonic()
+		}
+		quickest = min(quickest, monotonic()-start)
+	}
+	return min(max(minSpin, quickest/reads*readsPerSleep), maxSpin)
+}
 
 func (s *spinner) restart() {
 	s.idleSince, s.gaveUp = 0, false
@@ -80,7 +90,7 @@ func (s *spinner) look(now time.Duration, worked bool) spinStep {
 		if s.company = 0; s.crowded {
 			return yieldCore
 		}
-	case idle > s.leastSpin()+s.budget, idle > s.leastSpin() && s.core.present(now): // the hog may be a peer with much to do
+	case idle > s.least+s.budget, idle > s.least && s.core.present(now): // the hog may be a peer with much to do
 		s.gaveUp = true
 		return sleep
 	case now-s.lastShare > s.shareInterval():
@@ -98,24 +108,18 @@ func (s *spinner) look(now time.Duration, worked bool) spinStep {
 	return keepSpinning
 }
 
-// leastSpin is about what sleeping and waking costs, which is far more under emulation.
-func (s *spinner) leastSpin() time.Duration {
-	return min(max(minSpin, sleepRatio*s.shareCost), maxSpin)
-}
-
+// shareInterval is how long a spinner goes without letting others run. One share
+// comes before any sleep.
 func (s *spinner) shareInterval() time.Duration {
 	if s.crowded {
-		return 10 * shareEvery
+		return 6 * s.least
 	}
-	return min(max(shareEvery, shareRatio*s.shareCost), s.leastSpin()*2/3)
+	return s.least * 3 / 5
 }
 
 func (s *spinner) learn(step spinStep, y yield) {
 	if step == share {
 		s.crowded = y.takenUp
-		if cost := y.threadBack - y.start; cost < s.shareCost || s.shareCost == 0 {
-			s.shareCost = cost
-		}
 	}
 	if step == yieldCore || y.takenUp {
 		s.idleSince += y.coreBack - y.start // others had the core meanwhile

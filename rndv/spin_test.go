@@ -54,7 +54,7 @@ const (
 )
 
 func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
-	p := paperWaiter{coreAway: 3 * time.Microsecond}
+	p := paperWaiter{spinner: spinner{least: minSpin}, coreAway: 3 * time.Microsecond}
 	assert.Equal(t, map[spinStep]int{keepSpinning: 5}, p.wait(briefWait))
 	p.wait(longWait)
 	assert.Positive(t, p.wait(briefWait)[yieldCore])
@@ -72,18 +72,19 @@ func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
 	assert.Zero(t, steps[yieldCore]+steps[share])
 }
 
-func TestSpinnerSleepsSoonUnlessThatIsDear(t *testing.T) {
-	for cost, most := range map[time.Duration]int{0: 100, 15 * time.Microsecond: 1000} {
-		p := paperWaiter{threadAway: cost}
-		steps := p.wait(time.Second)
-		assert.Equal(t, 1, steps[sleep])
-		assert.Positive(t, steps[share])
-		assert.InDelta(t, most, steps[keepSpinning], float64(most)/2, "microseconds of spinning")
+func TestSpinnerSpinsLongerOnlyIfThatWouldHavePaid(t *testing.T) {
+	p := paperWaiter{spinner: spinner{least: minSpin}}
+	steps := p.wait(4 * minSpin)
+	assert.Equal(t, []int{1, 1}, []int{steps[share], steps[sleep]})
+	assert.Zero(t, p.wait(4 * minSpin)[sleep])
+	for range 10 {
+		steps = p.wait(time.Second)
 	}
+	assert.Less(t, time.Duration(steps[keepSpinning])*time.Microsecond, 2*minSpin)
 }
 
 func TestSpinnerGivesWayAtOnceWhileGoroutinesAreReady(t *testing.T) {
-	p := paperWaiter{company: true}
+	p := paperWaiter{spinner: spinner{least: minSpin}, company: true}
 	p.wait(longWait)
 	assert.Zero(t, p.wait(briefWait)[keepSpinning])
 	p.company = false
@@ -95,7 +96,7 @@ func TestSpinnerGivesWayAtOnceWhileGoroutinesAreReady(t *testing.T) {
 
 func TestSpinnerHoldsItsThreadOnlyWhileMessagesAreBrisk(t *testing.T) {
 	const peersTurn = 10 * time.Millisecond
-	p := paperWaiter{company: true, threadAway: peersTurn}
+	p := paperWaiter{spinner: spinner{least: minSpin}, company: true, threadAway: peersTurn}
 	p.wait(longWait)
 	for range 5 {
 		require.Len(t, p.wait(peersTurn), 1, "it only spins")
