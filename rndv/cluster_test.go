@@ -104,7 +104,11 @@ func (c *cluster) join(rank int) comm {
 
 // begin starts an operation, and lets it get as far as it can.
 func (c comm) begin(kind Kind, buf []byte, rank, tag int) Ref {
-	r, err := c.Start(&Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag})
+	return c.beginSpec(Spec{Kind: kind, Buf: buf, Rank: rank, Tag: tag})
+}
+
+func (c comm) beginSpec(s Spec) Ref {
+	r, err := c.Start(&s)
 	require.NoError(c.t, err)
 	time.Sleep(2 * standby)
 	return r

@@ -53,6 +53,57 @@ func TestRetractionKeepsTheOrderOfOtherSources(t *testing.T) {
 	})
 }
 
+// beginCollectives starts count collectives, which the test's end finishes.
+func (c comm) beginCollectives(count int) (calls []Collective) {
+	for range count {
+		k, err := c.BeginCollective()
+		require.NoError(c.t, err)
+		c.t.Cleanup(func() { _ = k.End(nil) })
+		calls = append(calls, k)
+	}
+	return calls
+}
+
+// The first and third of several collectives compete for one place in scope.calls.
+func TestRetractionIsJudgedWithinItsOwnCollective(t *testing.T) {
+	for name, overtaken := range map[string]bool{"overtaken": true, "not overtaken": false} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T) {
+				c := newCluster(t, 0, 2, plain)
+				a, b := c.join(0), c.join(1)
+				in, out := a.beginCollectives(3), b.beginCollectives(3)
+				send := b.beginSpec(out[0].Send(large(), 0))
+				if overtaken {
+					b.beginSpec(out[0].Send([]byte("1"), 0))
+				}
+				c.Pause(1, time.Second)
+				recv := a.beginSpec(in[0].Recv(large(), 1))
+				if overtaken {
+					require.Equal(t, 1, wait(a.beginSpec(in[0].Recv(large(), 1))).Bytes)
+				}
+				a.beginSpec(in[2].Recv(nil, 1))
+				if !overtaken {
+					b.beginSpec(out[2].Send(nil, 0))
+				}
+				require.NoError(t, Cancel(send))
+				b.beginSpec(out[0].Send([]byte("22"), 0))
+				if overtaken {
+					assert.ErrorIs(t, wait(recv).Err, ErrRetracted)
+				} else {
+					assert.Equal(t, Status{Source: 1, Tag: collectiveTag(0), Bytes: 2}, wait(recv))
+				}
+				b.beginSpec(out[1].Send(large(), 0))
+				require.NoError(t, wait(a.beginSpec(in[1].Recv(large(), 1))).Err)
+				a.engine.locked(func() {
+					for tag, q := range a.channelTo(1).queues {
+						assert.Zero(t, q.away, "tag %d stays in use", tag)
+					}
+				})
+			})
+		})
+	}
+}
+
 func TestRetractionSkipsNoMessageThatFreeDropped(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		c := newCluster(t, 0, 2, plain)

@@ -15,9 +15,19 @@ type tagQueue struct {
 	// taken is the order of the latest receive that took a message of this
 	// pattern. It is kept for single sources only.
 	taken uint64
+	// away counts a collective's receives that hold an offer. A retraction would
+	// bring one back, to be judged by taken.
+	away int
 }
 
-func (q *tagQueue) idle() bool { return q.posted.empty() && q.arrived.empty() }
+func (q *tagQueue) idle() bool { return q.posted.empty() && q.arrived.empty() && q.away == 0 }
+
+// countAway books the receive that holds the offer m, or with -1 unbooks it.
+func (m *message) countAway(n int) {
+	if isCollectiveTag(m.tag) {
+		m.channel.queue(m.tag).away += n
+	}
+}
 
 // scope holds the queues of one source, or of AnySource. A receive sits in
 // exactly one queue and a message in all four that could take it, so matching
@@ -76,10 +86,12 @@ func (s *scope) call(tag int) *tagQueue {
 		s.calls = new([2]callQueue)
 	}
 	c := &s.calls[tag&1]
-	if c.tag != tag && !c.idle() {
-		return nil
+	if c.tag != tag {
+		if !c.idle() {
+			return nil
+		}
+		c.tag, c.taken = tag, 0
 	}
-	c.tag = tag // taken stays, as an upper bound
 	return &c.tagQueue
 }
 

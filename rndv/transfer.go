@@ -144,6 +144,7 @@ func (p *peer) accept(o *op, m *message) {
 	o.node.unlink()
 	o.moveTo(m.channel)
 	o.phase, o.message, m.receiver = matched, m, o
+	m.countAway(1)
 	o.length = min(m.size, len(o.Buf))
 	p.matched.push(&o.node)
 	p.markBusy()
@@ -172,6 +173,7 @@ func (p *peer) onRetract(send reqtable.Handle) {
 		o.region = nil
 	}
 	o.message = nil
+	m.countAway(-1)
 	p.engine.repost(o, ErrRetracted)
 }
 
@@ -248,6 +250,7 @@ func (p *peer) onCommit(o *op, body []byte) (err error) {
 		return errors.New("a commit does not fit its claim")
 	}
 	delete(p.offersIn, o.message.send)
+	o.message.countAway(-1)
 	o.openParts()
 	switch {
 	case o.headOpen:
