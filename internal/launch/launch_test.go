@@ -121,17 +121,29 @@ func TestSlowReaderLosesNothing(t *testing.T) {
 	assert.Equal(t, 1_500_000, w.bytes)
 }
 
+// A trap would have to run within the grace time. So SIGTERM is seen by a process
+// in rank 1's group that dies of it, which the kernel settles as it is sent.
 func TestFirstFailureEndsTheRest(t *testing.T) {
-	// Rank 0 fails once the others are ready: one heeds SIGTERM and one ignores it.
-	const script = `cd "$DIR"; case $IBEX_RANK in
-		0) until [ -e 1 ] && [ -e 2 ]; do sleep 0.01; done; exit 3;;
-		1) trap 'echo terminated; exit 9' TERM; : >1; sleep 600 & wait;;
-		2) trap '' TERM; : >2; sleep 600;;
-	esac`
-	lines, err := run(t, Spec{Ranks: 3, Command: shell(script), Env: []string{"DIR=" + t.TempDir()}, Grace: time.Second})
-	require.EqualError(t, err, "rank 0 exited with status 3")
+	const script = `[ $IBEX_RANK = 0 ] && { read line; exit 3; }; trap '' TERM; echo $$; sleep 3600`
+	stdin, failRankZero := io.Pipe()
+	defer failRankZero.Close()
+	pids, stdout := io.Pipe()
+	result := make(chan error, 1)
+	go func() {
+		defer stdout.Close()
+		result <- Run(t.Context(), Spec{Ranks: 2, Command: shell(script), Stdin: stdin, Stdout: stdout, Grace: time.Second / 2})
+	}()
+	witness := exec.CommandContext(t.Context(), "sleep", "3600")
+	witness.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	_, err := fmt.Fscanln(pids, &witness.SysProcAttr.Pgid)
+	require.NoError(t, err)
+	require.NoError(t, witness.Start())
+	require.NoError(t, failRankZero.Close())
+
+	err = <-result
+	assert.EqualError(t, err, "rank 0 exited with status 3")
 	assert.Equal(t, 3, ExitCode(err))
-	assert.Contains(t, lines, "terminated")
+	assert.EqualError(t, witness.Wait(), "signal: terminated")
 }
 
 func TestOthersMayEndByThemselves(t *testing.T) {
