@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -23,6 +24,9 @@ func newCommand() *cobra.Command {
 		Short:         "Start ibex jobs, and inspect their settings and their host",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+	}
+	if build, ok := debug.ReadBuildInfo(); ok {
+		root.Version = build.Main.Version
 	}
 	root.AddCommand(runCommand(), configCommand(), doctorCommand())
 	return root
