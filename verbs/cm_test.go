@@ -129,7 +129,7 @@ func TestCMPingsStockRping(t *testing.T) {
 		time.Sleep(100 * time.Millisecond)
 	}
 	// rping loses a message that comes before its other thread has seen the connection.
-	time.Sleep(200 * time.Millisecond)
+	time.Sleep(time.Second)
 	source, sink := r.buffer(64), r.buffer(64)
 	const text = "from Go\x00"
 	copy(source.bytes, text)
