@@ -52,7 +52,11 @@ func (c *conn) Commit(n int) { c.send(c.framed(n)) }
 func (c *conn) CommitWith(n int, tail []byte) {
 	whole := c.framed(n + len(tail))
 	head := whole[:prefixSize+n]
-	sent := gather(c.fd, head, tail)
+	sent, errno := gather(c.fd, head, tail)
+	if errno != 0 && errno != unix.EAGAIN {
+		c.stopSending(errno)
+		return
+	}
 	at := max(sent, len(head))
 	copy(whole[at:], tail[at-len(head):])
 	c.send(whole[sent:])
@@ -81,13 +85,17 @@ func (c *conn) flush() bool {
 		}
 		c.unsent = c.unsent[n:]
 		if errno != 0 {
-			c.sendErr, c.unsent = os.NewSyscallError("tcp: send", errno), nil
-			_ = unix.Shutdown(c.fd, unix.SHUT_RDWR) // so that receive comes to an end
+			c.stopSending(errno)
 		}
 	}
 	c.unsent = nil
 	c.link.outboxes.put(&c.out)
 	return true
+}
+
+func (c *conn) stopSending(errno unix.Errno) {
+	c.sendErr, c.unsent = os.NewSyscallError("tcp: send", errno), nil
+	_ = unix.Shutdown(c.fd, unix.SHUT_RDWR) // so that receive comes to an end
 }
 
 // resume continues a frame now that the kernel has room.

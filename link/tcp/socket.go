@@ -45,6 +45,10 @@ func onTheWire(fd int) bool {
 // transfer is send or recv. Its error is unix.EAGAIN if nothing could move.
 func transfer(call uintptr, fd int, buf []byte, flags uintptr) (int, unix.Errno) {
 	n, _, errno := unix.RawSyscall6(call, uintptr(fd), uintptr(unsafe.Pointer(&buf[0])), uintptr(len(buf)), flags, 0, 0)
+	return moved(n, errno)
+}
+
+func moved(n uintptr, errno unix.Errno) (int, unix.Errno) {
 	switch errno {
 	case 0:
 		return int(n), 0
@@ -54,16 +58,12 @@ func transfer(call uintptr, fd int, buf []byte, flags uintptr) (int, unix.Errno)
 	return 0, errno
 }
 
-// gather sends two buffers in one call, and returns how much went. An error
-// counts as nothing sent, and the send of the rest then fails too.
-func gather(fd int, head, tail []byte) int {
+// gather is a transfer that sends two buffers.
+func gather(fd int, head, tail []byte) (int, unix.Errno) {
 	parts := [...]unix.Iovec{{Base: &head[0], Len: uint64(len(head))}, {Base: &tail[0], Len: uint64(len(tail))}}
 	message := unix.Msghdr{Iov: &parts[0], Iovlen: uint64(len(parts))}
 	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
-	if errno != 0 {
-		return 0
-	}
-	return int(n)
+	return moved(n, errno)
 }
 
 // ready returns the events that are pending.
