@@ -50,6 +50,9 @@ func (t *Table[T]) Acquire() (Handle, *T) {
 	return Handle(h), &s.value
 }
 
+// HasSpare reports whether the next Acquire will succeed without growing.
+func (t *Table[T]) HasSpare() bool { return t.free != nil }
+
 func (t *Table[T]) grow() bool {
 	var chunks []*[chunkSize]slot[T]
 	if old := t.chunks.Load(); old != nil {

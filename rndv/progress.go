@@ -262,6 +262,7 @@ func (e *Engine) rest(limit time.Duration) {
 func (e *Engine) tend() (limit time.Duration, rest bool) {
 	e.asleep = false
 	if e.polling || e.waking > 0 {
+		e.armed = false // a wake-up may have spent it
 		return standby, true
 	}
 	active := e.visited

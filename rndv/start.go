@@ -186,7 +186,7 @@ func (c *Context) Exchange(ctx context.Context, send, recv Spec) (Status, error)
 	}
 	// A message that can leave at once travels while the receive is being posted.
 	to := c.channelTo(send.Rank)
-	sent := send.Kind == Send && to.sendNow(send.Tag, send.Buf)
+	sent := send.Kind == Send && e.ops.HasSpare() && to.sendNow(send.Tag, send.Buf)
 	if sent {
 		to.peer.commit()
 	}
