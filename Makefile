@@ -25,10 +25,11 @@ export GORACE ?= atexit_sleep_ms=0
 test: builds test-host test-rxe
 
 # Some tests, such as those that count allocations or boot VMs, are built only without -race.
+# make lint vets them all.
 test-host: deps
-	go test -count=1 -race $(PKGS)
-	go test -count=1 $(PKGS)
-	$(IN_GRPC) go test -count=1 -race ./...
+	go test -count=1 -vet=off -race $(PKGS)
+	go test -count=1 -vet=off $(PKGS)
+	$(IN_GRPC) go test -count=1 -vet=off -race ./...
 
 test-rxe: deps
 	.ci/test-on-rxe $(PKGS) $(GRPC)
@@ -44,7 +45,7 @@ soak: deps
 # The other supported builds. Unlike go build, go vet compiles the tests too.
 builds: deps
 	CGO_ENABLED=0 go vet $(PKGS)
-	CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc go build $(PKGS)
+	CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc go build -gcflags='all=-N -l' $(PKGS)
 
 deps:
 	.ci/install-packages
