@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"slices"
 
 	"github.com/ibex-rdma/ibex/session"
 )
@@ -41,6 +42,13 @@ func (p *pair) allgather(size int) loop {
 
 func (p *pair) alltoall(size int) loop {
 	return p.moveBlocks(session.Alltoall[byte], p.comm.Size(), p.comm.Size(), size)
+}
+
+func (p *pair) alltoallv(size int) loop {
+	counts := slices.Repeat([]int{size}, p.comm.Size())
+	return p.moveBlocks(func(ctx context.Context, c *session.Comm, in, out []byte) error {
+		return session.Alltoallv(ctx, c, in, out, counts, counts)
+	}, len(counts), len(counts), size)
 }
 
 func (p *pair) gatherBlocks(size int) loop {
@@ -86,6 +94,16 @@ func (p *pair) moveBlocks(collective func(context.Context, *session.Comm, []byte
 func (p *pair) allreduce(size int) loop {
 	return p.sumBlocks(func(ctx context.Context, in, out []float64) error {
 		return session.Allreduce(ctx, p.comm, in, out, session.Sum)
+	}, 1, 1, size)
+}
+
+func (p *pair) iallreduce(size int) loop {
+	return p.sumBlocks(func(ctx context.Context, in, out []float64) error {
+		request, err := session.Iallreduce(ctx, p.comm, in, out, session.Sum)
+		if err == nil {
+			_, err = request.Wait(ctx)
+		}
+		return err
 	}, 1, 1, size)
 }
 

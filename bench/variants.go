@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -132,6 +133,15 @@ func testEach(_ context.Context, requests []session.Request) (err error) {
 		}
 	}
 	return err
+}
+
+func peekEach(ctx context.Context, requests []session.Request) (err error) {
+	for _, request := range requests {
+		for done := false; !done && err == nil; {
+			_, done, err = request.Peek()
+		}
+	}
+	return cmp.Or(err, session.WaitAll(ctx, requests, nil))
 }
 
 func testAll(_ context.Context, requests []session.Request) (err error) {

@@ -91,11 +91,13 @@ var workloads = []*workload{
 	completedBy("Wait", waitEach), completedBy("WaitAny", waitAny), completedBy("WaitSome", waitSome),
 	completedBy("Test", testEach), completedBy("TestAll", testAll),
 	completedBy("TestAny", testAny), completedBy("TestSome", testSome),
+	completedBy("Peek", peekEach),
 	remote("get", "a Get from the peer's window", bytesArgument(1), get),
 	remote("put", "a Put to the peer's window", bytesArgument(1), put),
 	remote("fetchadd", "a FetchAndAdd in the peer's window", argument{}, fetchAndAdd),
 	remote("cas", "a CompareAndSwap in the peer's window", argument{}, compareAndSwap),
 	ofVector("allreduce", "a sum of BYTES/8 float64s over all ranks", (*pair).allreduce),
+	ofVector("iallreduce", "allreduce, by Iallreduce and Wait", (*pair).iallreduce),
 	ofVector("reduce", "that sum, for rank 0 alone", (*pair).reduce),
 	ofAll("bcast", "BYTES from rank 0 to all ranks", bytesArgument(1), same, (*pair).bcast),
 	ofBlocks("reducescatter", "a sum of which each rank gets BYTES", (*pair).reduceScatter),
@@ -103,6 +105,7 @@ var workloads = []*workload{
 	ofBlocks("scatter", "BYTES of its own from rank 0 to each rank", (*pair).scatter),
 	ofBlocks("allgather", "the same BYTES from each rank to all ranks", (*pair).allgather),
 	ofBlocks("alltoall", "BYTES of its own from each rank to each rank", (*pair).alltoall),
+	ofBlocks("alltoallv", "alltoall, with a count for each rank", (*pair).alltoallv),
 	ofNothing("barrier", "a barrier of all ranks", (*pair).barrier),
 	ofNothing("dup", "Dup, a barrier on the new communicator, and Free", (*pair).dup),
 	ofNothing("split", "the same with a Split that reverses the ranks", (*pair).split),
@@ -129,7 +132,7 @@ func likeRate(name, how string, measure measurer) *workload {
 }
 
 func completedBy(call string, complete completer) *workload {
-	return likeRate(strings.ToLower(call), "with "+call+" in place of WaitAll",
+	return likeRate(strings.ToLower(call), "waiting by "+call,
 		repeated(func(p *pair, size int) loop { return p.streamFrom(p.peer, 0, size, complete) }))
 }
 

@@ -84,9 +84,9 @@ const mainWorkloads = "lat:8 rate:8 bw:65536 bibw:16384 match:64 threads:4 allre
 
 // featureWorkloads do nothing that depends on the link or the flags, so they run once.
 const featureWorkloads = "computing:262144 wake:1 empty unexpected:64 busy:8 fresh:9000 ssend:9 probe:9 wildcard:8 persistent:9 wait:8 waitany:8 waitsome:8 " +
-	"test:8 testall:8 testany:8 testsome:8 get:9 put:9 fetchadd cas " + moreCollectives
+	"test:8 testall:8 testany:8 testsome:8 peek:8 get:9 put:9 fetchadd cas " + moreCollectives
 
-const moreCollectives = "reduce:12 reducescatter:20 gather:9 scatter:9 dup split init"
+const moreCollectives = "iallreduce:12 alltoallv:9 reduce:12 reducescatter:20 gather:9 scatter:9 dup split init"
 
 // checkLines expects a figure for each of specs, and nothing else.
 func checkLines(t *testing.T, o outcome, specs string) {

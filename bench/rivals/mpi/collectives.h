@@ -24,8 +24,15 @@ static long at_root(long blocks) { return job.rank == 0 ? blocks : 0; }
     } \
   }
 
+static void counted_alltoall(void *in, int count, MPI_Datatype type, void *out, int same, MPI_Datatype alike, MPI_Comm comm) {
+  int counts[job.size], starts[job.size];
+  for (int i = 0; i < job.size; i++) counts[i] = count, starts[i] = i * count;
+  MPI_Alltoallv(in, counts, starts, type, out, counts, starts, type, comm);
+}
+
 MOVES(allgather, 1, job.size, MPI_Allgather, MPI_COMM_WORLD)
 MOVES(alltoall, job.size, job.size, MPI_Alltoall, MPI_COMM_WORLD)
+MOVES(alltoallv, job.size, job.size, counted_alltoall, MPI_COMM_WORLD)
 MOVES(gather, 1, at_root(job.size), MPI_Gather, 0, MPI_COMM_WORLD)
 MOVES(scatter, at_root(job.size), 1, MPI_Scatter, 0, MPI_COMM_WORLD)
 
@@ -41,6 +48,13 @@ MOVES(scatter, at_root(job.size), 1, MPI_Scatter, 0, MPI_COMM_WORLD)
     } \
   }
 
+static void started_allreduce(void *in, void *out, int count, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+  MPI_Request request;
+  MPI_Iallreduce(in, out, count, type, op, comm, &request);
+  MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+SUMS(iallreduce, 1, 1, started_allreduce, MPI_COMM_WORLD)
 SUMS(allreduce, 1, 1, MPI_Allreduce, MPI_COMM_WORLD)
 SUMS(reduce, 1, at_root(1), MPI_Reduce, 0, MPI_COMM_WORLD)
 SUMS(reducescatter, job.size, 1, MPI_Reduce_scatter_block, MPI_COMM_WORLD)

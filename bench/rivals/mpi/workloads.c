@@ -164,7 +164,8 @@ static const struct {
     NAMED(gather, "us", per_call),             NAMED(scatter, "us", per_call),
     NAMED(allgather, "us", per_call),          NAMED(alltoall, "us", per_call),
     NAMED(barrier, "us", per_call),            NAMED(dup, "us", per_call),
-    NAMED(split, "us", per_call),
+    NAMED(split, "us", per_call),              NAMED(iallreduce, "us", per_call),
+    NAMED(alltoallv, "us", per_call),          NAMED(peek, "kmsg/s", rate),
 };
 
 /* Writes every page that a workload may use, so that none is the kernel's shared page of zeros. */
