@@ -81,9 +81,16 @@ func operands[T any](dst, low, high []byte) (d, a, b []T) {
 	return d, sliceOf[T](low)[:len(d)], sliceOf[T](high)[:len(d)]
 }
 
+// Combine is unrolled, since sums are most of what is reduced.
 func (sum[T]) Combine(dst, low, high []byte) {
 	d, a, b := operands[T](dst, low, high)
-	for i := range d {
+	i := 0
+	for ; i < len(d)-7; i += 8 {
+		d, a, b := (*[8]T)(d[i:]), (*[8]T)(a[i:]), (*[8]T)(b[i:])
+		d[0], d[1], d[2], d[3] = a[0]+b[0], a[1]+b[1], a[2]+b[2], a[3]+b[3]
+		d[4], d[5], d[6], d[7] = a[4]+b[4], a[5]+b[5], a[6]+b[6], a[7]+b[7]
+	}
+	for ; i < len(d); i++ {
 		d[i] = a[i] + b[i]
 	}
 }
