@@ -104,6 +104,26 @@ func TestRetractionIsJudgedWithinItsOwnCollective(t *testing.T) {
 	}
 }
 
+func TestNoMessageTakesThePlaceOfOneThatDiedWithItsSender(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 3, plain)
+		a, b := c.join(0), c.join(1)
+		for _, tag := range []int{0, 1} {
+			b.begin(Send, large(), 0, tag)
+			b.begin(Send, []byte("later"), 0, tag)
+		}
+		time.Sleep(time.Second)
+		c.Kill(1)
+		var lost *PeerError
+		require.ErrorAs(t, wait(a.begin(Recv, nil, 1, 9)).Err, &lost)
+
+		assert.ErrorAs(t, wait(a.begin(Probe, nil, 1, 0)).Err, &lost)
+		assert.ErrorAs(t, wait(a.begin(Recv, large(), 1, AnyTag)).Err, &lost)
+		assert.Equal(t, Status{Source: 1, Bytes: 5}, wait(a.begin(Recv, large(), 1, 0)))
+		assert.Equal(t, Status{Source: 1, Tag: 1, Bytes: 5}, wait(a.begin(Recv, large(), AnySource, 1)), "one source fails no wildcard")
+	})
+}
+
 func TestRetractionSkipsNoMessageThatFreeDropped(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		c := newCluster(t, 0, 2, plain)

@@ -272,6 +272,13 @@ func (q *tagQueue) firstWithPayload(first *message) *message {
 // meet gives m to o. Either may be in its queues.
 func (e *Engine) meet(o *op, m *message) {
 	ch := m.channel
+	if m.lost != nil {
+		if o.Kind != Probe {
+			m.unlink()
+		}
+		e.complete(o, o.unfinished(m.lost))
+		return
+	}
 	if o.Kind == Probe {
 		e.complete(o, m.status())
 		return

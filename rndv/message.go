@@ -10,7 +10,7 @@ import (
 
 // message is an offer, or an eager message that came before its receive.
 type message struct {
-	nodes   [4]node[message] // one for each pattern that matches it
+	nodes   [4]node[message] // one for each pattern that matches it; the last two are AnySource's
 	channel *channel
 	tag     int
 	size    int
@@ -29,6 +29,15 @@ func (m *message) unlink() {
 	for i := range m.nodes {
 		m.nodes[i].unlink()
 	}
+}
+
+// lose marks an offer whose sender is gone. It keeps its place for receives that
+// name that sender, or the next message would arrive in its stead. Those from any
+// source must not fail for one, and so pass it by.
+func (m *message) lose(cause error) {
+	m.lost = cause
+	m.nodes[2].unlink()
+	m.nodes[3].unlink()
 }
 
 // discard drops a message that no receive will take, and tells its sender.

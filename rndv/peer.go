@@ -193,8 +193,7 @@ func (p *peer) markGone(cause error) {
 	p.gone = cause
 	p.stopWriting()
 	for _, m := range p.offersIn {
-		m.unlink()
-		m.lost = m.channel.peerError()
+		m.lose(m.channel.peerError())
 	}
 	clear(p.offersIn)
 	p.failOps()

@@ -82,11 +82,7 @@ func (e *Engine) receive(taken Ref, buf []byte) (*op, error) {
 	ch := m.channel
 	o.Spec, o.context, o.exact = Spec{Buf: buf, Rank: ch.rank, Tag: m.tag, Kind: Recv}, ch.context, true
 	e.begin(o, ch)
-	if m.lost != nil {
-		e.complete(o, o.unfinished(m.lost))
-	} else {
-		e.meet(o, m)
-	}
+	e.meet(o, m)
 	e.pumpSoon()
 	return o, nil
 }
