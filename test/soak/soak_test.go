@@ -42,8 +42,9 @@ func TestSoak(t *testing.T) {
 	require.NoError(t, err, "give SOAK as 90s, 10m or 2h")
 
 	vmtest.Run(t, softroce.Options{Hosts: 2, Loss: []float64{0.01}}, func(number int) {
+		bare, err := verbs.ReadResources(rxetest.Device(t)) // before the other host can connect
+		require.NoError(t, err)
 		h := newHost(t, number)
-		bare := h.measure(t).Kernel
 		idle := h.connect(t)
 		isIdle := func(r verbs.Resources) bool { return r == idle }
 
