@@ -124,6 +124,19 @@ func TestNoMessageTakesThePlaceOfOneThatDiedWithItsSender(t *testing.T) {
 	})
 }
 
+func TestOfferLostBeforeItsContextOpensNamesItsSender(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		c.join(1).begin(Send, large(), 0, 0)
+		time.Sleep(time.Second)
+		c.Kill(1)
+		time.Sleep(time.Second)
+		var lost *PeerError
+		require.ErrorAs(t, wait(c.join(0).begin(Recv, large(), 1, 0)).Err, &lost)
+		assert.Equal(t, 1, lost.Rank)
+	})
+}
+
 func TestRetractionSkipsNoMessageThatFreeDropped(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		c := newCluster(t, 0, 2, plain)

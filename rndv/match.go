@@ -276,7 +276,7 @@ func (e *Engine) meet(o *op, m *message) {
 		if o.Kind != Probe {
 			m.unlink()
 		}
-		e.complete(o, o.unfinished(m.lost))
+		e.complete(o, o.unfinished(m.loss()))
 		return
 	}
 	if o.Kind == Probe {

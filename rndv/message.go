@@ -1,6 +1,7 @@
 package rndv
 
 import (
+	"errors"
 	"math"
 	"math/bits"
 
@@ -38,6 +39,15 @@ func (m *message) lose(cause error) {
 	m.lost = cause
 	m.nodes[2].unlink()
 	m.nodes[3].unlink()
+}
+
+// loss is the error of a lost offer. It names the sender only now, since an offer
+// can come before its context is opened and has ranks.
+func (m *message) loss() error {
+	if errors.Is(m.lost, ErrRetracted) {
+		return m.lost
+	}
+	return m.channel.peerError()
 }
 
 // discard drops a message that no receive will take, and tells its sender.

@@ -193,7 +193,7 @@ func (p *peer) markGone(cause error) {
 	p.gone = cause
 	p.stopWriting()
 	for _, m := range p.offersIn {
-		m.lose(m.channel.peerError())
+		m.lose(cause)
 	}
 	clear(p.offersIn)
 	p.failOps()
