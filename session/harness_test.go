@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"net"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -158,17 +159,24 @@ func pattern(size, seed int) []byte { return fill(make([]byte, size), seed) }
 
 func fill(buf []byte, seed int) []byte {
 	word := uint64(seed)*0x9e3779b97f4a7c15 + 1
-	var last [8]byte
-	for i := 0; i < len(buf); i += 8 {
-		word = word*6364136223846793005 + 1442695040888963407
-		if len(buf)-i >= 8 {
-			binary.BigEndian.PutUint64(buf[i:], word)
-		} else {
-			binary.BigEndian.PutUint64(last[:], word)
-			copy(buf[i:], last[:])
-		}
+	var block [4096]byte
+	for part := range slices.Chunk(buf, len(block)) {
+		word = scramble(&block, len(part), word)
+		copy(part, block[:])
 	}
 	return buf
+}
+
+// scramble writes at least size bytes of the sequence that follows word. The race
+// detector, which is slow on single words, sees fill's copy of them instead.
+//
+//go:norace
+func scramble(block *[4096]byte, size int, word uint64) uint64 {
+	for i := 0; i < size; i += 8 {
+		word = word*6364136223846793005 + 1442695040888963407
+		binary.BigEndian.PutUint64(block[i:], word)
+	}
+	return word
 }
 
 func requirePattern(t testing.TB, got []byte, seed int) {
