@@ -8,7 +8,15 @@
 
 PKGS ?= ./...
 SOAK ?= 10m
-GOLANGCI_LINT := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
+
+# Compiling the linter takes minutes, so conda-forge's build of it is used where micromamba is at hand.
+LINT_VERSION := 2.12.2
+ifeq ($(shell command -v micromamba),)
+GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
+else
+LINT_PREFIX := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ibex/golangci-lint-$(LINT_VERSION)
+GOLANGCI_LINT := $(LINT_PREFIX)/bin/golangci-lint
+endif
 
 # test/grpc is a module of its own, which ./... does not reach. A narrowed run leaves it out.
 GRPC := $(if $(filter ./...,$(PKGS)),test/grpc)
@@ -22,7 +30,7 @@ export GORACE ?= atexit_sleep_ms=0
 .PHONY: test test-host test-rxe test-hardware soak builds deps lint
 .NOTPARALLEL:
 
-test: builds test-host test-rxe
+test: test-host test-rxe
 
 # Some tests, such as those that count allocations or boot VMs, are built only without -race.
 # make lint vets them all.
@@ -43,7 +51,8 @@ soak: deps
 	go test -count=1 -v -timeout=0 ./test/soak
 
 # The other supported builds. Unlike go build, go vet compiles the tests too.
-builds: deps
+builds:
+	.ci/install-packages
 	CGO_ENABLED=0 go vet $(PKGS)
 	CGO_ENABLED=1 GOARCH=arm64 CC=aarch64-linux-gnu-gcc go build -gcflags='all=-N -l' $(PKGS)
 
@@ -64,11 +73,14 @@ check-container: deps
 	.ci/check-container $(ROOT)
 
 # depguard cannot see import "C", so go list checks that only cgo/ has it.
-lint:
+lint: $(LINT_PREFIX)
 	! go list -f '{{if .CgoFiles}}{{.ImportPath}} imports C{{end}}' $(PKGS) | grep -v '/ibex/cgo[ /]'
 	go vet $(PKGS)
-	go run $(GOLANGCI_LINT) run $(PKGS)
-	$(IN_GRPC) go run $(GOLANGCI_LINT) run ./...
+	$(GOLANGCI_LINT) run $(PKGS)
+	$(IN_GRPC) $(GOLANGCI_LINT) run ./...
+
+$(LINT_PREFIX):
+	micromamba create --quiet --yes --prefix $@ --channel conda-forge golangci-lint=$(LINT_VERSION)
 
 # These measure ibex beside MPI libraries: compare the headline figures, and sweep every feature briefly.
 # They take, for example: make compare TABLES=shm ONLY='lat:8 bw' ROUNDS=5, and make sweep LINK=tcp ONLY=bcast.
