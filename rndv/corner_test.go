@@ -127,12 +127,19 @@ func TestNoMessageTakesThePlaceOfOneThatDiedWithItsSender(t *testing.T) {
 func TestOfferLostBeforeItsContextOpensNamesItsSender(t *testing.T) {
 	simulate(t, func(t *testing.T) {
 		c := newCluster(t, 0, 2, plain)
-		c.join(1).begin(Send, large(), 0, 0)
+		c.join(0)
+		c.join(1)
+		second := func(rank int) comm {
+			context, err := c.open(rank, 1, plain.MaxFrame)
+			require.NoError(t, err)
+			return comm{context, t}
+		}
+		second(1).begin(Send, large(), 0, 0)
 		time.Sleep(time.Second)
 		c.Kill(1)
 		time.Sleep(time.Second)
 		var lost *PeerError
-		require.ErrorAs(t, wait(c.join(0).begin(Recv, large(), 1, 0)).Err, &lost)
+		require.ErrorAs(t, wait(second(0).begin(Recv, large(), 1, 0)).Err, &lost)
 		assert.Equal(t, 1, lost.Rank)
 	})
 }
