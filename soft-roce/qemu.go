@@ -25,8 +25,9 @@ var thisPlatform = map[string]platform{
 	"amd64": {
 		qemu:    tool.Tool{Name: "qemu-system-x86_64", Package: "qemu-system-x86"},
 		machine: "q35,sata=off,smbus=off,i8042=off",
-		// These two features make the guest copy with rep movsb, which is emulated a byte at a time.
-		emulatedCPU: "max,erms=off,fsrm=off",
+		// erms and fsrm make the guest copy with rep movsb, which is emulated a byte at a time.
+		// With pku each signal empties the emulator's TLB, and a busy Go program gets a hundred a second.
+		emulatedCPU: "max,erms=off,fsrm=off,pku=off",
 		// A busy host makes the kernel's checks of its timers fail, and spoils its
 		// measure of the delay loop, for which a virtual machine can take any likely value.
 		// noreplace-smp saves patching every lock out for one processor, and in again for the next.
