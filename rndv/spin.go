@@ -85,7 +85,8 @@ func (s *spinner) look(now time.Duration, worked bool) spinStep {
 		s.idleSince = now
 	}
 	switch idle := now - s.idleSince; {
-	case worked:
+	case worked: // a long wait that serves others must forget its company too
+		s.company = max(s.company-1, 0)
 	case s.thread.outlasts(now, s.waits):
 		if s.company = 0; s.crowded {
 			return yieldCore

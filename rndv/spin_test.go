@@ -111,3 +111,12 @@ func TestSpinnerHoldsItsThreadOnlyWhileMessagesAreBrisk(t *testing.T) {
 	}
 	assert.Less(t, time.Duration(spun)*time.Microsecond, time.Minute/100, "messages are sparse")
 }
+
+func TestSpinnerForgetsItsCompanyWithinAWaitThatServesOthers(t *testing.T) {
+	s := spinner{least: minSpin, company: companyMemory}
+	for range companyMemory {
+		assert.True(t, s.due(1))
+		s.look(time.Microsecond, true)
+	}
+	assert.False(t, s.due(1))
+}
