@@ -176,6 +176,12 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 		if !e.spinner.due(pass) {
 			continue
 		}
+		if pass == 1 && e.spinner.yieldsUntimed() {
+			e.mu.Unlock()
+			schedYield()
+			e.lock()
+			continue
+		}
 		now := monotonic()
 		next := e.spinner.look(now, worked)
 		if next == sleep || ctx.Err() != nil {

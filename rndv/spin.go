@@ -12,6 +12,8 @@ const (
 	// other goroutines. If it finds any, the next companyMemory do.
 	waitsPerCheck = 128
 	companyMemory = 8
+	// Most waits on a crowded core are one brief yield, so only one in this many times it.
+	waitsPerTiming = 8
 )
 
 type spinStep uint8
@@ -74,6 +76,11 @@ func (s *spinner) restart() {
 // due reports whether a pass that did not end the wait is followed by a look.
 func (s *spinner) due(pass int) bool {
 	return pass%passesPerLook == 0 || s.crowded || s.company > 0
+}
+
+// yieldsUntimed reports whether this wait's first step is to yield the core, with no look.
+func (s *spinner) yieldsUntimed() bool {
+	return s.crowded && s.company == 0 && s.core.usual < minSpin && s.waits%waitsPerTiming != 0
 }
 
 // look says what to do next, given whether the last passes found any work.

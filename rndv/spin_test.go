@@ -20,7 +20,10 @@ type paperWaiter struct {
 // wait looks every microsecond until a message comes or it is time to sleep, and counts the steps.
 func (p *paperWaiter) wait(length time.Duration) map[spinStep]int {
 	steps, end := map[spinStep]int{}, p.now+length
-	for p.restart(); p.now < end; {
+	if p.restart(); p.yieldsUntimed() {
+		p.now += p.coreAway
+	}
+	for p.now < end {
 		p.now += time.Microsecond
 		step := p.look(p.now, false)
 		steps[step]++
@@ -119,4 +122,20 @@ func TestSpinnerForgetsItsCompanyWithinAWaitThatServesOthers(t *testing.T) {
 		s.look(time.Microsecond, true)
 	}
 	assert.False(t, s.due(1))
+}
+
+func TestSpinnerTimesEveryYieldOnceOneWasLong(t *testing.T) {
+	p := paperWaiter{spinner: spinner{least: minSpin, crowded: true}, coreAway: time.Microsecond}
+	untimed := func() (n int) {
+		for range waitsPerTiming {
+			if p.wait(briefWait); p.yieldsUntimed() {
+				n++
+			}
+		}
+		return n
+	}
+	assert.Equal(t, waitsPerTiming-1, untimed())
+	p.coreAway = 3 * time.Millisecond
+	untimed()
+	assert.Zero(t, untimed())
 }

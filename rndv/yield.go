@@ -51,7 +51,7 @@ func (l *load) read() (runnable, spare bool) {
 }
 
 // schedYield never blocks, so the runtime need not know of it.
-func schedYield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+func schedYield() { _, _ = unix.RawSyscallNoError(unix.SYS_SCHED_YIELD, 0, 0, 0) }
 
 func preemptions() int64 {
 	var usage unix.Rusage
