@@ -16,7 +16,7 @@ import (
 // with a [PeerError]. When a call returns, for any reason, its buffers are the
 // caller's again. After an error, what its output holds is unspecified.
 func (c *Comm) Barrier(ctx context.Context) error {
-	return c.runCollective(ctx, collective.Call{Name: collective.Barrier})
+	return c.runCollective(ctx, &collective.Call{Name: collective.Barrier})
 }
 
 // Ibarrier starts a [Comm.Barrier].
@@ -26,157 +26,154 @@ func (c *Comm) Barrier(ctx context.Context) error {
 // buffers are in use until the request completes. Cancel has no effect on it:
 // ctx governs the whole collective, and ending ctx gives it up.
 func (c *Comm) Ibarrier(ctx context.Context) (Request, error) {
-	return c.startCollective(ctx, collective.Call{Name: collective.Barrier})
+	return c.startCollective(ctx, &collective.Call{Name: collective.Barrier})
 }
 
 // Bcast copies the root's buf to every other member's, which has the same length.
 // See [Comm.Barrier] for the rules of all collectives, and [Bytes] for those of T.
 func Bcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
-	return c.runCollective(ctx, movement(collective.Bcast, nil, buf, nil, nil, root))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Bcast, Root: root}, nil, buf))
 }
 
 // Ibcast starts a [Bcast].
 func Ibcast[T any](ctx context.Context, c *Comm, buf []T, root int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Bcast, nil, buf, nil, nil, root))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Bcast, Root: root}, nil, buf))
 }
 
 // Reduce is an [Allreduce] whose result goes to the root alone. The others' out is ignored.
 func Reduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T], root int) error {
-	return c.runCollective(ctx, reduction(collective.Reduce, in, out, nil, op, root))
+	return c.runCollective(ctx, reduction(&collective.Call{Name: collective.Reduce, Root: root}, in, out, op))
 }
 
 // Ireduce starts a [Reduce].
 func Ireduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T], root int) (Request, error) {
-	return c.startCollective(ctx, reduction(collective.Reduce, in, out, nil, op, root))
+	return c.startCollective(ctx, reduction(&collective.Call{Name: collective.Reduce, Root: root}, in, out, op))
 }
 
 // Allreduce sets out[i], on every member, to the reduction of all members' in[i].
 // in and out have one length, and may be the same slice. The result has the same
 // bits on every member, and in every run with the same number of members and elements.
 func Allreduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T]) error {
-	return c.runCollective(ctx, reduction(collective.Allreduce, in, out, nil, op, 0))
+	return c.runCollective(ctx, reduction(&collective.Call{Name: collective.Allreduce}, in, out, op))
 }
 
 // Iallreduce starts an [Allreduce].
 func Iallreduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T]) (Request, error) {
-	return c.startCollective(ctx, reduction(collective.Allreduce, in, out, nil, op, 0))
+	return c.startCollective(ctx, reduction(&collective.Call{Name: collective.Allreduce}, in, out, op))
 }
 
 // ReduceScatter is an [Allreduce] of whose result rank r gets only block r, of
 // counts[r] elements. With nil counts the blocks are equal. If in and out are the
 // same slice, the result replaces this rank's block of it.
 func ReduceScatter[T any](ctx context.Context, c *Comm, in, out []T, counts []int, op Op[T]) error {
-	return c.runCollective(ctx, reduction(collective.ReduceScatter, in, out, counts, op, 0))
+	return c.runCollective(ctx, reduction(&collective.Call{Name: collective.ReduceScatter, InCounts: counts}, in, out, op))
 }
 
 // IreduceScatter starts a [ReduceScatter].
 func IreduceScatter[T any](ctx context.Context, c *Comm, in, out []T, counts []int, op Op[T]) (Request, error) {
-	return c.startCollective(ctx, reduction(collective.ReduceScatter, in, out, counts, op, 0))
+	return c.startCollective(ctx, reduction(&collective.Call{Name: collective.ReduceScatter, InCounts: counts}, in, out, op))
 }
 
 // Gather joins all members' in, of one length, in the root's out, in rank order.
 // The others' out is ignored. If in and out are the same slice, this rank's block
 // of it is the input.
 func Gather[T any](ctx context.Context, c *Comm, in, out []T, root int) error {
-	return c.runCollective(ctx, movement(collective.Gather, in, out, nil, nil, root))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Gather, Root: root}, in, out))
 }
 
 // Igather starts a [Gather].
 func Igather[T any](ctx context.Context, c *Comm, in, out []T, root int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Gather, in, out, nil, nil, root))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Gather, Root: root}, in, out))
 }
 
 // Gatherv is a [Gather] in which rank r gives counts[r] elements. Only the root needs counts.
 func Gatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) error {
-	return c.runCollective(ctx, movement(collective.Gatherv, in, out, nil, counts, root))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Gatherv, OutCounts: counts, Root: root}, in, out))
 }
 
 // Igatherv starts a [Gatherv].
 func Igatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Gatherv, in, out, nil, counts, root))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Gatherv, OutCounts: counts, Root: root}, in, out))
 }
 
 // Scatter cuts the root's in into equal blocks, and copies block r to rank r's out.
 // The others' in is ignored. If in and out are the same slice, this rank's block
 // of it is the output.
 func Scatter[T any](ctx context.Context, c *Comm, in, out []T, root int) error {
-	return c.runCollective(ctx, movement(collective.Scatter, in, out, nil, nil, root))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Scatter, Root: root}, in, out))
 }
 
 // Iscatter starts a [Scatter].
 func Iscatter[T any](ctx context.Context, c *Comm, in, out []T, root int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Scatter, in, out, nil, nil, root))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Scatter, Root: root}, in, out))
 }
 
 // Scatterv is a [Scatter] in which rank r gets counts[r] elements. Only the root needs counts.
 func Scatterv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) error {
-	return c.runCollective(ctx, movement(collective.Scatterv, in, out, counts, nil, root))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Scatterv, InCounts: counts, Root: root}, in, out))
 }
 
 // Iscatterv starts a [Scatterv].
 func Iscatterv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Scatterv, in, out, counts, nil, root))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Scatterv, InCounts: counts, Root: root}, in, out))
 }
 
 // Allgather is a [Gather] to every member.
 func Allgather[T any](ctx context.Context, c *Comm, in, out []T) error {
-	return c.runCollective(ctx, movement(collective.Allgather, in, out, nil, nil, 0))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Allgather}, in, out))
 }
 
 // Iallgather starts an [Allgather].
 func Iallgather[T any](ctx context.Context, c *Comm, in, out []T) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Allgather, in, out, nil, nil, 0))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Allgather}, in, out))
 }
 
 // Allgatherv is an [Allgather] in which rank r gives counts[r] elements.
 func Allgatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int) error {
-	return c.runCollective(ctx, movement(collective.Allgatherv, in, out, nil, counts, 0))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Allgatherv, OutCounts: counts}, in, out))
 }
 
 // Iallgatherv starts an [Allgatherv].
 func Iallgatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Allgatherv, in, out, nil, counts, 0))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Allgatherv, OutCounts: counts}, in, out))
 }
 
 // Alltoall cuts in and out, which may be the same slice, into equal blocks. Block
 // r of in goes to rank r, and block r of out comes from rank r.
 func Alltoall[T any](ctx context.Context, c *Comm, in, out []T) error {
-	return c.runCollective(ctx, movement(collective.Alltoall, in, out, nil, nil, 0))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Alltoall}, in, out))
 }
 
 // Ialltoall starts an [Alltoall].
 func Ialltoall[T any](ctx context.Context, c *Comm, in, out []T) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Alltoall, in, out, nil, nil, 0))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Alltoall}, in, out))
 }
 
 // Alltoallv is an [Alltoall] that sends inCounts[r] elements to rank r, and receives
 // outCounts[r] from it. In place, the two lists must be equal.
 func Alltoallv[T any](ctx context.Context, c *Comm, in, out []T, inCounts, outCounts []int) error {
-	return c.runCollective(ctx, movement(collective.Alltoallv, in, out, inCounts, outCounts, 0))
+	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Alltoallv, InCounts: inCounts, OutCounts: outCounts}, in, out))
 }
 
 // Ialltoallv starts an [Alltoallv].
 func Ialltoallv[T any](ctx context.Context, c *Comm, in, out []T, inCounts, outCounts []int) (Request, error) {
-	return c.startCollective(ctx, movement(collective.Alltoallv, in, out, inCounts, outCounts, 0))
+	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Alltoallv, InCounts: inCounts, OutCounts: outCounts}, in, out))
 }
 
 // movement describes a collective that only moves data.
-func movement[T any](name collective.Name, in, out []T, inCounts, outCounts []int, root int) collective.Call {
-	element, err := elementOf[T]()
-	if err != nil {
-		return collective.Call{Name: name, Invalid: err}
+// movement gives a call its data.
+func movement[T any](call *collective.Call, in, out []T) *collective.Call {
+	if call.Element, call.Invalid = elementOf[T](); call.Invalid == nil {
+		call.In, call.Out = bytesOf(in), bytesOf(out)
 	}
-	return collective.Call{
-		Name: name, In: bytesOf(in), Out: bytesOf(out), InCounts: inCounts, OutCounts: outCounts, Root: root, Element: element,
-	}
+	return call
 }
 
-func reduction[T any](name collective.Name, in, out []T, counts []int, op Op[T], root int) collective.Call {
-	call := movement(name, in, out, counts, nil, root)
+func reduction[T any](call *collective.Call, in, out []T, op Op[T]) *collective.Call {
 	if op != nil {
 		call.Op = op().op
 	}
-	return call
+	return movement(call, in, out)
 }
 
 func (c *Comm) member() collective.Member {
@@ -186,21 +183,21 @@ func (c *Comm) member() collective.Member {
 // collectiveLimits is a variable so that tests can reach every algorithm with little data.
 var collectiveLimits = collective.DefaultLimits
 
-func (c *Comm) runCollective(ctx context.Context, call collective.Call) error {
+func (c *Comm) runCollective(ctx context.Context, call *collective.Call) error {
 	if err := c.session.gate.Enter(); err != nil {
 		return err
 	}
 	defer c.session.gate.Leave()
-	c.checkBuffers(&call)
-	return c.member().Run(ctx, &call)
+	c.checkBuffers(call)
+	return c.member().Run(ctx, call)
 }
 
-func (c *Comm) startCollective(ctx context.Context, call collective.Call) (Request, error) {
+func (c *Comm) startCollective(ctx context.Context, call *collective.Call) (Request, error) {
 	if err := c.session.gate.Enter(); err != nil {
 		return Request{}, err
 	}
 	defer c.session.gate.Leave()
-	c.checkBuffers(&call)
-	r, err := c.member().Start(ctx, &call)
+	c.checkBuffers(call)
+	r, err := c.member().Start(ctx, call)
 	return Request(r), err
 }

@@ -168,7 +168,7 @@ func (c *Comm) split(ctx context.Context, color, key int, info Info, invalid err
 	type entry struct{ color, key int }
 	all := make([]entry, c.Size())
 	all[c.rank] = entry{color, key}
-	call := movement(collective.Split, all, all, nil, nil, 0)
+	call := movement(&collective.Call{Name: collective.Split}, all, all)
 	call.Invalid = invalid
 	err := c.runCollective(ctx, call)
 	if err != nil || color == Undefined {

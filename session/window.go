@@ -53,7 +53,7 @@ func (c *Comm) newWindow(ctx context.Context, w *Window, failure error, info Inf
 	if failure == nil {
 		failure = w.gatherKeys(ctx)
 	} else {
-		_ = w.comm.runCollective(ctx, collective.Call{Name: collective.Allgather, Invalid: failure})
+		_ = w.comm.runCollective(ctx, &collective.Call{Name: collective.Allgather, Invalid: failure})
 	}
 	if failure != nil {
 		return nil, errors.Join(failure, w.close(s))
