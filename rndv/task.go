@@ -1,5 +1,7 @@
 package rndv
 
+import "runtime"
+
 // Go runs the collective on a goroutine of its own, calls End with the result,
 // and returns a request for it. The request cannot be cancelled.
 func (k Collective) Go(run func(Collective) error) (Ref, error) {
@@ -12,9 +14,14 @@ func (k Collective) Go(run func(Collective) error) (Ref, error) {
 	}
 	o.phase = delegated
 	r := Ref{e, o.handle}
+	e.waking++ // so that a Wait parks, instead of spinning on the thread that the task needs
 	e.unlock()
 
 	go func() {
+		growStack()
+		e.lock()
+		e.waking--
+		e.mu.Unlock() // no successor is needed, since run is on its way to the lock
 		err := run(k)
 		e.lock() // once for both steps, or teardown could finish between them
 		defer e.unlock()
@@ -22,4 +29,13 @@ func (k Collective) Go(run func(Collective) error) (Ref, error) {
 		e.announce(o)
 	}()
 	return r, nil
+}
+
+// growStack gives a new goroutine the stack that a collective needs. Growing costs
+// time for each frame, and deep in the engine it would double a small collective's.
+//
+//go:noinline
+func growStack() {
+	var room [4 << 10]byte
+	runtime.KeepAlive(&room)
 }
