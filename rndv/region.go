@@ -178,6 +178,6 @@ func (m *remoteMemory) packAnswers() {
 		if record == nil {
 			return
 		}
-		copy(record[wire.HeaderSize:], body)
+		m.peer.carry(record[wire.HeaderSize:], body)
 	}
 }

@@ -156,7 +156,7 @@ func (m *remoteMemory) packAsks() {
 		if record == nil {
 			return
 		}
-		copy(record[len(ask.Append(record[:wire.HeaderSize])):], data)
+		m.peer.carry(record[len(ask.Append(record[:wire.HeaderSize])):], data)
 		a.asked++
 		m.asked.push(m.cut(o, len(buf)))
 	}
