@@ -164,8 +164,10 @@ type Sink interface {
 }
 
 // Carrier is a [Conn] that knows a faster way than copy to send the bulk of a
-// large message.
+// frame.
 type Carrier interface {
+	// LeastCarried is the shortest tail that is worth ending a frame for.
+	LeastCarried() int
 	// CommitWith is Commit for a frame that goes on with tail, which is not empty.
 	// The reservation has room for it, and tail is not used after the call.
 	CommitWith(n int, tail []byte)

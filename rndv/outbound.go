@@ -13,9 +13,6 @@ const (
 	maxOffers = 1 << 17
 )
 
-// minCarried is the least data that is worth a frame of its own.
-const minCarried = 16 << 10
-
 func eagerCost(size int) int { return size + messageOverhead }
 
 // outbound is what waits to go to a peer.
@@ -139,11 +136,15 @@ func (p *peer) commit() {
 
 // carry fills body, the end of the open frame, with data. That may send the frame.
 func (p *peer) carry(body, data []byte) {
-	if p.carrier == nil || len(data) < minCarried {
+	if len(data) < p.leastCarried {
 		copy(body, data)
-		return
+	} else {
+		p.commitWith(data)
 	}
-	p.carrier.CommitWith(p.filled-len(body), data)
+}
+
+func (p *peer) commitWith(tail []byte) {
+	p.carrier.CommitWith(p.filled-len(tail), tail)
 	p.committed()
 }
 
@@ -191,7 +192,7 @@ func (p *peer) departNow() {
 // are dear. It reports whether one of them has sent it.
 func (p *peer) share() bool {
 	e, frame := p.engine, p.stats.FramesSent
-	for turn := 0; p.traits.Solo == 1 && e.wanted() && turn < maxTurns; turn++ {
+	for turn := 0; p.traits.Solo == 1 && p.frame != nil && e.wanted() && turn < maxTurns; turn++ {
 		p.hold()
 		e.sharing++
 		e.giveWay()
@@ -225,7 +226,7 @@ func (ch *channel) packEager(tag int, buf []byte, o *op) bool {
 	}
 	record := p.take(size)
 	wire.Header{Kind: wire.Eager, Channel: ch.id, Word: uint64(tag)}.Put(record, len(buf))
-	copy(record[wire.HeaderSize:], buf)
+	p.carry(record[wire.HeaderSize:], buf)
 	p.credit -= eagerCost(len(buf))
 	p.stats.MessagesSent++
 	p.stats.BytesSent += uint64(len(buf))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/ibex-rdma/ibex/internal/bulk"
@@ -23,9 +24,11 @@ type peer struct {
 	conn    link.Conn // nil before Attach and after Closed
 	mover   link.Mover
 	carrier link.Carrier
-	control link.Control
-	traits  link.Traits
-	route   Route
+	// leastCarried is the carrier's, and without one more than any frame holds.
+	leastCarried int
+	control      link.Control
+	traits       link.Traits
+	route        Route
 
 	// gone is why no further message can come. It is set only after the last
 	// frame that arrived was handled.
@@ -110,7 +113,10 @@ func (e *Engine) Attach(id PeerID, c link.Connection, err error) {
 		p.conn, p.control, p.traits = c.Conn, c.Control, c.Conn.Traits()
 		p.traits.MaxFrame = min(p.traits.MaxFrame, wire.MaxBody)
 		p.mover, _ = c.Conn.(link.Mover)
-		p.carrier, _ = c.Conn.(link.Carrier)
+		p.leastCarried = math.MaxInt
+		if p.carrier, _ = c.Conn.(link.Carrier); p.carrier != nil {
+			p.leastCarried = p.carrier.LeastCarried()
+		}
 		p.route = Route{c.Link, c.Reason, p.traits.Path, p.traits.Software}
 		e.connected++
 		c.Conn.Start((*sink)(p))

@@ -1,4 +1,4 @@
-// Package bulk copies the pieces of large messages, with plain stores or with
+// Package bulk copies the bodies of large frames, with plain stores or with
 // stores that go round the caches. A plain store must first fetch its line, so it
 // is the faster only while the destination is in a cache close by. That depends
 // on the machine, its other load and where the peer runs, so both ways are timed.
@@ -8,8 +8,10 @@ import "time"
 
 const (
 	lineSize = 64
-	// Shorter copies are not worth timing, and are always plain.
-	minTimed = 16 << 10
+	// MinStreamed is the shortest copy that can repay the fence after streaming.
+	MinStreamed = 2 << 10
+	// timeEvery bytes, one copy is timed. So is every trial.
+	timeEvery = 16 << 10
 	// period is the bytes copied between trials of the way that is out of favour.
 	period = 4 << 20
 
@@ -30,6 +32,7 @@ type Copier struct {
 	streaming bool
 	trying    int // bytes left in the trial of the other way
 	trialIn   int // bytes until the next
+	untimed   int // bytes since a copy was timed
 }
 
 // cost is a running average, in nanoseconds for each MiB.
@@ -52,24 +55,31 @@ func (c *Copier) ToProgram(dst, src []byte, due int) {
 	if due > ahead {
 		c.copy(dst, src, refill)
 	} else {
-		copy(dst[:len(src)], src)
+		copyPlainly(dst, src)
 	}
 }
 
 func (c *Copier) copy(dst, src []byte, warmUp int) {
-	if len(src) < minTimed {
-		copy(dst[:len(src)], src)
+	if len(src) < MinStreamed {
+		copyPlainly(dst, src)
 		return
 	}
-	start, way := time.Since(epoch), &c.plain
-	if c.streams(len(src), warmUp) {
-		way = &c.streamed
-		copyPastCache(dst, src)
-	} else {
-		copy(dst[:len(src)], src)
+	streams := c.streams(len(src), warmUp)
+	way, costs := copyPlainly, &c.plain
+	if streams {
+		way, costs = copyPastCache, &c.streamed
 	}
-	way.add(cost(time.Since(epoch)-start) << 20 / cost(len(src)))
+	if c.untimed += len(src); c.untimed < timeEvery && streams == c.streaming {
+		way(dst, src)
+		return
+	}
+	c.untimed = 0
+	start := time.Since(epoch)
+	way(dst, src)
+	costs.add(cost(time.Since(epoch)-start) << 20 / cost(len(src)))
 }
+
+func copyPlainly(dst, src []byte) { copy(dst[:len(src)], src) }
 
 // streams says which way the next n bytes go. Streaming must win by a margin,
 // because it sends the reader to main memory. It also empties the cache, so a

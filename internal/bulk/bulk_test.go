@@ -8,11 +8,11 @@ import (
 )
 
 func TestBothWaysAtEveryAlignment(t *testing.T) {
-	src, dst := make([]byte, minTimed+2*lineSize), make([]byte, minTimed+4*lineSize)
+	src, dst := make([]byte, MinStreamed+2*lineSize), make([]byte, MinStreamed+4*lineSize)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
 	for offset := range lineSize + 1 {
 		for _, c := range []Copier{{plain: 1, streamed: 9, trialIn: period}, {plain: 9, streamed: 1}} {
-			from := src[offset%7:][:minTimed-1+offset]
+			from := src[offset%7:][:MinStreamed-1+offset]
 			clear(dst)
 			c.ToPeer(dst[1+offset:], from)
 			require.Equal(t, from, dst[1+offset:][:len(from)])

@@ -3,4 +3,4 @@
 package bulk
 
 // copyPastCache is a plain copy, since arm64 cores switch to streaming by themselves.
-func copyPastCache(dst, src []byte) { copy(dst[:len(src)], src) }
+func copyPastCache(dst, src []byte) { copyPlainly(dst, src) }

@@ -39,7 +39,8 @@ type conn struct {
 	err    error // why the connection is broken
 	reader
 	line
-	toRing, toProgram bulk.Copier
+	// Short copies cost more for each byte, so they are judged apart.
+	toRing, shortToRing, toProgram bulk.Copier
 
 	link      *shmLink
 	mapping   []byte
@@ -93,12 +94,18 @@ func (c *conn) makeRoom(size int) bool {
 	return c.out.fits(size)
 }
 
+func (*conn) LeastCarried() int { return bulk.MinStreamed }
+
 func (c *conn) CommitWith(n int, tail []byte) {
 	frame := c.stage[:]
 	if !c.staged {
 		frame = c.out.room(c.out.next, max(n+len(tail), inlineSize+1))
 	}
-	c.toRing.ToPeer(frame[n:], tail)
+	if len(tail) < maxFrame/4 {
+		c.shortToRing.ToPeer(frame[n:], tail)
+	} else {
+		c.toRing.ToPeer(frame[n:], tail)
+	}
 	c.Commit(n + len(tail))
 }
 

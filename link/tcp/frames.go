@@ -48,6 +48,9 @@ func (c *conn) Reserve(int) []byte {
 
 func (c *conn) Commit(n int) { c.send(c.framed(n)) }
 
+// LeastCarried is where a copy starts to cost more than a system call of its own.
+func (*conn) LeastCarried() int { return 64 << 10 }
+
 // CommitWith copies only what the kernel does not take at once.
 func (c *conn) CommitWith(n int, tail []byte) {
 	whole := c.framed(n + len(tail))
