@@ -21,7 +21,7 @@ func boundarySizes(link string) []int {
 	const header = 16
 	frame := map[string]int{"rc": 8<<10 + 64, "shm": 32<<10 + 64, "self": 32<<10 + 64, "tcp": 128<<10 + 64}[link]
 	sizes := []int{0, 1}
-	for _, edge := range []int{56 - header, 64 - header, 256 - header, 512 - header, 1024 - header, 4096 - header, frame - header, 2 * (frame - 64)} {
+	for _, edge := range []int{56 - header, 64 - header, 256 - header, 512 - header, 1024 - header, 2048, 4096 - header, frame/2 - 32, frame - header, 2 * (frame - 64)} {
 		sizes = append(sizes, edge-1, edge, edge+1)
 	}
 	return sizes
