@@ -14,8 +14,8 @@ type coreHog struct {
 
 const coreHogMemory = 50 * time.Millisecond
 
-func (h *coreHog) learn(now, took time.Duration) {
-	if h.usual += (min(took, 2*maxSpin) - h.usual) / 16; h.usual > maxSpin {
+func (h *coreHog) learn(now, took, long time.Duration) {
+	if h.usual += (min(took, 2*long) - h.usual) / 16; h.usual > long {
 		h.until = now + coreHogMemory
 	}
 }

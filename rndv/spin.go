@@ -65,6 +65,10 @@ func leastSpin() time.Duration {
 	return min(max(minSpin, quickest/reads*readsPerSleep), maxSpin)
 }
 
+// longWait is more than a peer at work usually takes, and less than a time slice.
+// Only the first grows under emulation.
+func (s *spinner) longWait() time.Duration { return maxSpin + 2*(s.least-minSpin) }
+
 func (s *spinner) restart() {
 	s.idleSince, s.gaveUp = 0, false
 	s.company = max(s.company-1, 0)
@@ -131,7 +135,7 @@ func (s *spinner) learn(step spinStep, y yield) {
 	}
 	if step == yieldCore || y.takenUp {
 		s.idleSince += y.coreBack - y.start // others had the core meanwhile
-		s.core.learn(y.coreBack, y.coreBack-y.start)
+		s.core.learn(y.coreBack, y.coreBack-y.start, s.longWait())
 		s.crowded = s.crowded && !s.core.present(y.coreBack)
 	}
 	if step == yieldCore {
@@ -150,8 +154,8 @@ func (s *spinner) learn(step spinStep, y yield) {
 // finish learns from the end of a wait in which the spinner gave up.
 func (s *spinner) finish(now time.Duration) {
 	s.gaveUp = false
-	if waited := now - s.idleSince; waited < maxSpin {
-		s.budget = min(2*waited, maxSpin)
+	if waited := now - s.idleSince; waited < s.longWait() {
+		s.budget = min(2*waited, s.longWait())
 	} else {
 		s.budget /= 2
 	}

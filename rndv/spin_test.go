@@ -139,3 +139,15 @@ func TestSpinnerTimesEveryYieldOnceOneWasLong(t *testing.T) {
 	untimed()
 	assert.Zero(t, untimed())
 }
+
+func TestEmulatedPeersAtWorkAreNoHog(t *testing.T) {
+	for coreAway, hog := range map[time.Duration]bool{1400 * time.Microsecond: false, 4 * time.Millisecond: true} {
+		p := paperWaiter{spinner: spinner{least: 10 * minSpin, crowded: true}, coreAway: coreAway}
+		found := false
+		for range 100 {
+			p.wait(briefWait)
+			found = found || p.core.present(p.now)
+		}
+		assert.Equal(t, hog, found, coreAway)
+	}
+}
