@@ -15,7 +15,8 @@ ifeq ($(shell command -v micromamba),)
 GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
 else
 LINT_PREFIX := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ibex/golangci-lint-$(LINT_VERSION)
-GOLANGCI_LINT := $(LINT_PREFIX)/bin/golangci-lint
+LINT_BINARY := $(LINT_PREFIX)/bin/golangci-lint
+GOLANGCI_LINT := $(LINT_BINARY)
 endif
 
 # test/grpc is a module of its own, which ./... does not reach. A narrowed run leaves it out.
@@ -73,14 +74,15 @@ check-container: deps
 	.ci/check-container $(ROOT)
 
 # depguard cannot see import "C", so go list checks that only cgo/ has it.
-lint: $(LINT_PREFIX)
+lint: $(LINT_BINARY)
 	! go list -f '{{if .CgoFiles}}{{.ImportPath}} imports C{{end}}' $(PKGS) | grep -v '/ibex/cgo[ /]'
 	go vet $(PKGS)
 	$(GOLANGCI_LINT) run $(PKGS)
 	$(IN_GRPC) $(GOLANGCI_LINT) run ./...
 
-$(LINT_PREFIX):
-	micromamba create --quiet --yes --prefix $@ --channel conda-forge golangci-lint=$(LINT_VERSION)
+$(LINT_BINARY):
+	rm -rf $(LINT_PREFIX)
+	micromamba create --quiet --yes --prefix $(LINT_PREFIX) --channel conda-forge golangci-lint=$(LINT_VERSION)
 
 # These measure ibex beside MPI libraries: compare the headline figures, and sweep every feature briefly.
 # They take, for example: make compare TABLES=shm ONLY='lat:8 bw' ROUNDS=5, and make sweep LINK=tcp ONLY=bcast.
