@@ -13,7 +13,7 @@ const (
 	waitsPerCheck = 128
 	companyMemory = 8
 	// Most waits on a crowded core are one brief yield, so only one in this many times it.
-	waitsPerTiming = 8
+	yieldsPerTiming = 8
 )
 
 type spinStep uint8
@@ -36,8 +36,9 @@ type spinner struct {
 	gaveUp    bool
 	waits     uint
 
-	lastShare time.Duration
-	crowded   bool // another thread wanted the core when last asked
+	lastShare   time.Duration
+	crowded     bool // another thread wanted the core when last asked
+	briefYields uint
 	// company counts down the waits that give way at once, since the program has
 	// lately had other goroutines ready. A reader that hands off its work does.
 	company int
@@ -84,7 +85,11 @@ func (s *spinner) due(pass int) bool {
 
 // yieldsUntimed reports whether this wait's first step is to yield the core, with no look.
 func (s *spinner) yieldsUntimed() bool {
-	return s.crowded && s.company == 0 && s.core.usual < minSpin && s.waits%waitsPerTiming != 0
+	if !s.crowded || s.company > 0 || s.core.usual >= minSpin {
+		return false
+	}
+	s.briefYields++
+	return s.briefYields%yieldsPerTiming != 0
 }
 
 // look says what to do next, given whether the last passes found any work.

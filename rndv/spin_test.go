@@ -11,7 +11,8 @@ import (
 // paperWaiter plays waits on a spinner, by a clock of its own.
 type paperWaiter struct {
 	spinner
-	now time.Duration
+	now     time.Duration
+	untimed int // yields
 	// What giving way leads to.
 	coreAway, threadAway time.Duration
 	company              bool
@@ -21,6 +22,7 @@ type paperWaiter struct {
 func (p *paperWaiter) wait(length time.Duration) map[spinStep]int {
 	steps, end := map[spinStep]int{}, p.now+length
 	if p.restart(); p.yieldsUntimed() {
+		p.untimed++
 		p.now += p.coreAway
 	}
 	for p.now < end {
@@ -126,15 +128,15 @@ func TestSpinnerForgetsItsCompanyWithinAWaitThatServesOthers(t *testing.T) {
 
 func TestSpinnerTimesEveryYieldOnceOneWasLong(t *testing.T) {
 	p := paperWaiter{spinner: spinner{least: minSpin, crowded: true}, coreAway: time.Microsecond}
-	untimed := func() (n int) {
-		for range waitsPerTiming {
-			if p.wait(briefWait); p.yieldsUntimed() {
-				n++
-			}
+	untimed := func() int {
+		p.untimed = 0
+		for range yieldsPerTiming {
+			p.wait(briefWait)
+			p.restart() // a wait that ends at once
 		}
-		return n
+		return p.untimed
 	}
-	assert.Equal(t, waitsPerTiming-1, untimed())
+	assert.Equal(t, yieldsPerTiming-1, untimed())
 	p.coreAway = 3 * time.Millisecond
 	untimed()
 	assert.Zero(t, untimed())
