@@ -402,3 +402,26 @@ func TestBufferComesBackOnlyAfterTheLinkHasClosed(t *testing.T) {
 		assert.Error(t, wait(recv).Err)
 	})
 }
+
+func TestBurstLeavesWhileALoneMemberCopies(t *testing.T) {
+	simulate(t, func(t *testing.T) {
+		c := newCluster(t, 0, 2, plain)
+		a, b := c.join(0), c.join(1)
+		alone, err := c.engines[0].OpenContext(wire.Family{1}, c.members[:1], Hints{})
+		require.NoError(t, err)
+		a.begin(Send, nil, 1, 0)
+		time.Sleep(settling) // the engine is now asleep
+		k, err := alone.BeginCollective()
+		require.NoError(t, err)
+		copied := make(chan error)
+		task, err := k.Go(func(Collective) error { return <-copied })
+		require.NoError(t, err)
+		for tag := range 5 {
+			_, err := a.Start(&Spec{Kind: Send, Rank: 1, Tag: tag})
+			require.NoError(t, err)
+		}
+		assert.NoError(t, wait(b.begin(Recv, nil, 0, 4)).Err)
+		close(copied)
+		assert.NoError(t, wait(task).Err)
+	})
+}

@@ -19,9 +19,7 @@ func (k Collective) Go(run func(Collective) error) (Ref, error) {
 
 	go func() {
 		growStack()
-		e.lock()
-		e.waking--
-		e.mu.Unlock() // no successor is needed, since run is on its way to the lock
+		k.arrive()
 		err := run(k)
 		e.lock() // once for both steps, or teardown could finish between them
 		defer e.unlock()
@@ -29,6 +27,18 @@ func (k Collective) Go(run func(Collective) error) (Ref, error) {
 		e.announce(o)
 	}()
 	return r, nil
+}
+
+// arrive counts the task as running. One with other members goes straight on to
+// the engine, and so needs no successor. A lone member may copy for long instead.
+func (k Collective) arrive() {
+	e := k.context.engine
+	e.lock()
+	if e.waking--; len(k.context.members) > 1 {
+		e.mu.Unlock()
+	} else {
+		e.unlock()
+	}
 }
 
 // growStack gives a new goroutine the stack that a collective needs. Growing costs
