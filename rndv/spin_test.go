@@ -65,7 +65,7 @@ func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
 	assert.Positive(t, p.wait(briefWait)[yieldCore])
 
 	p.coreAway = 3 * time.Millisecond
-	for range 4 {
+	for range yieldsPerTiming { // of which at least one is timed
 		p.wait(briefWait)
 	}
 	assert.True(t, p.crowded, "a few long yields may be peers at work")
