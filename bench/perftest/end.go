@@ -71,6 +71,7 @@ func (e *end) open() error {
 	if err := e.openPort(); err != nil {
 		return err
 	}
+	measuredCycle() // or it would delay the first round
 	caps := verbs.QPCaps{
 		MaxSendWR: pick(e.measures(), e.TxDepth, 1), MaxRecvWR: pick(e.takesReceives(), e.RxDepth, 1),
 		MaxInline: e.inlineOn(e.device.Attr()),

@@ -15,7 +15,8 @@ type window struct {
 	operations       int // to be done, unless there is a duration
 	duration, margin time.Duration
 
-	start          time.Time
+	watch          stopwatch
+	paused         time.Duration
 	from, to       moment
 	opened, closed bool
 	over           bool
@@ -27,15 +28,15 @@ type moment struct {
 	count int
 }
 
-func (w *window) begin() { w.start, w.opened = time.Now(), w.margin == 0 }
+func (w *window) begin() { w.watch, w.opened = startStopwatch(), w.margin == 0 }
 
-func (w *window) now() time.Duration { return time.Since(w.start) }
+func (w *window) now() time.Duration { return w.watch.read() - w.paused }
 
 // pause does work while the round's clock stands still.
 func (w *window) pause(work func()) {
-	start := time.Now()
+	start := w.watch.read()
 	work()
-	w.start = w.start.Add(time.Since(start))
+	w.paused += w.watch.read() - start
 }
 
 func (w *window) measuring() bool { return w.opened && !w.closed }

@@ -150,8 +150,7 @@ func TestNotedSamplesAllCountAndTheirDigestIsNotTimed(t *testing.T) {
 	assert.InDelta(t, 1+(freshSamples+1)/2e3, l.Average, 1e-9)
 
 	synctest.Test(t, func(t *testing.T) {
-		var w window
-		w.begin()
+		w := window{watch: stopwatch{start: time.Now()}} // the cycle counter would not follow this clock
 		time.Sleep(time.Second)
 		w.pause(func() { time.Sleep(time.Hour) })
 		assert.Equal(t, time.Second, w.now())

@@ -1,0 +1,4 @@
+package perftest
+
+// cycles reads the processor's time stamp counter.
+func cycles() uint64
