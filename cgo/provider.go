@@ -1,6 +1,10 @@
 package cgo
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/ibex-rdma/ibex/cgo/internal/direct"
+)
 
 // ReplaceVerbs puts the C functions that find returns in the place of libibverbs,
 // for the rest of the process's life. It is for package null, and must precede
@@ -9,6 +13,7 @@ func ReplaceVerbs(find func(name string) unsafe.Pointer) {
 	for _, s := range verbSymbols() {
 		*s.address = function(find(s.name))
 	}
+	direct.Prepare()
 	loadVerbsOnce = func() error { return nil }
 }
 

@@ -22,7 +22,7 @@ static void *ibex_call_pointer(word fn, word a, word b, word c, word d, word e) 
 	return ((void *(*)(word, word, word, word, word))fn)(a, b, c, d, e);
 }
 
-// The data path is entered through enter, which passes one pointer.
+// The data path is entered through direct.Call, which passes one pointer.
 typedef struct { word fn, queue, requests, extra; } ibex_data_call;
 
 // extra returns the first request that was refused.

@@ -16,6 +16,5 @@ func findSymbol(unsafe.Pointer, string, string) function      { panic(errUnreach
 func free(unsafe.Pointer)                                     { panic(errUnreachable) }
 func callInt(function, arguments) (int, error)                { panic(errUnreachable) }
 func callPointer(function, arguments) (unsafe.Pointer, error) { panic(errUnreachable) }
-func enter(_, _ unsafe.Pointer) int32                         { panic(errUnreachable) }
 
 var postEntry, pollEntry unsafe.Pointer

@@ -5,6 +5,8 @@ import (
 	"os"
 	"sync"
 	"unsafe"
+
+	"github.com/ibex-rdma/ibex/cgo/internal/direct"
 )
 
 var ibv struct {
@@ -27,6 +29,7 @@ var loadVerbsOnce = sync.OnceValue(func() error {
 	if err := load("libibverbs.so.1", verbSymbols()); err != nil {
 		return err
 	}
+	direct.Prepare()
 	// Without this, nothing can be destroyed once its device has been removed.
 	return os.Setenv("RDMAV_ALLOW_DISASSOC_DESTROY", "1")
 })

@@ -4,6 +4,8 @@ import (
 	"math"
 	"syscall"
 	"unsafe"
+
+	"github.com/ibex-rdma/ibex/cgo/internal/direct"
 )
 
 // The data path. Requests refer to each other and to their SGEs by address, so
@@ -41,7 +43,7 @@ func (qp *QP) PostSend(chain []SendWR) (int, error) {
 	}
 	chain[last].next = 0
 	call := dataCall{fn: qp.context.postSend, queue: unsafe.Pointer(qp), requests: unsafe.Pointer(&chain[0])}
-	if status := enter(postEntry, unsafe.Pointer(&call)); status != 0 {
+	if status := direct.Call(postEntry, unsafe.Pointer(&call)); status != 0 {
 		return call.queued(len(chain), unsafe.Sizeof(chain[0])), statusError(int(status))
 	}
 	return len(chain), nil
@@ -64,7 +66,7 @@ func postRecv(fn uintptr, queue unsafe.Pointer, chain []RecvWR) (int, error) {
 	}
 	chain[last].next = 0
 	call := dataCall{fn: fn, queue: queue, requests: unsafe.Pointer(&chain[0])}
-	if status := enter(postEntry, unsafe.Pointer(&call)); status != 0 {
+	if status := direct.Call(postEntry, unsafe.Pointer(&call)); status != 0 {
 		return call.queued(len(chain), unsafe.Sizeof(chain[0])), statusError(int(status))
 	}
 	return len(chain), nil
@@ -88,7 +90,7 @@ func (c *dataCall) queued(total int, size uintptr) int {
 // Poll fills completions, which may be on the stack, and says how many it took.
 func (cq *CQ) Poll(completions []WC) (int, error) {
 	call := dataCall{cq.context.pollCQ, unsafe.Pointer(cq), unsafe.Pointer(&completions[0]), uintptr(min(len(completions), math.MaxInt32))}
-	taken := int(enter(pollEntry, unsafe.Pointer(&call)))
+	taken := int(direct.Call(pollEntry, unsafe.Pointer(&call)))
 	if taken < 0 { // the value is no error number
 		return 0, syscall.EIO
 	}
