@@ -1,7 +1,7 @@
 # Runs a Go project's tests on soft-RoCE, on a runner that need not be
 # privileged. Copy it into .gitlab-ci.yml. It has never been run on GitLab.
 rdma:
-  image: golang:1.26-bookworm
+  image: golang:1.27-bookworm
   timeout: 30m
   variables:
     IBEX_TEST_RXE: required # a test that finds no device fails instead of skipping

@@ -1,6 +1,6 @@
 module github.com/ibex-rdma/ibex/test/grpc
 
-go 1.26.0
+go 1.27.0
 
 replace github.com/ibex-rdma/ibex => ../..
 
@@ -14,7 +14,7 @@ require (
 	github.com/Mellanox/rdmamap v1.2.0 // indirect
 	github.com/vishvananda/netlink v1.3.1 // indirect
 	github.com/vishvananda/netns v0.0.5 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/net v0.65.0 // indirect
 	golang.org/x/sys v0.51.0 // indirect
 	golang.org/x/text v0.45.0 // indirect
