@@ -211,7 +211,7 @@ func (s Spec) measure(ctx context.Context, p *pair, span time.Duration) (timing,
 func (s Spec) result(t timing) Result {
 	w := s.workload
 	r := result.Record{
-		Case:       result.Case{Test: w.name, Count: s.arg},
+		Test: w.name, Count: s.arg,
 		Operations: int64(w.operations(s.arg)) * int64(t.rounds), Seconds: t.took.Seconds(),
 	}
 	if w.arg.name == bytesName {

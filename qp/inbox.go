@@ -24,7 +24,7 @@ type inbox struct {
 }
 
 func newInbox(d *domain, s sizes, k kind, owner workID) *inbox {
-	return &inbox{bank: bank{lendable: s.lent}, domain: d, kind: k, owner: owner, batch: max(s.slack, 1)}
+	return &inbox{lendable: s.lent, domain: d, kind: k, owner: owner, batch: max(s.slack, 1)}
 }
 
 // grow adds count buffers, for the next repost.

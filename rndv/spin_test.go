@@ -59,7 +59,7 @@ const (
 )
 
 func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
-	p := paperWaiter{spinner: spinner{least: minSpin}, coreAway: 3 * time.Microsecond}
+	p := paperWaiter{least: minSpin, coreAway: 3 * time.Microsecond}
 	assert.Equal(t, map[spinStep]int{keepSpinning: 5}, p.wait(briefWait))
 	p.wait(longWait)
 	assert.Positive(t, p.wait(briefWait)[yieldCore])
@@ -78,7 +78,7 @@ func TestSpinnerYieldsACrowdedCoreButNotToAHog(t *testing.T) {
 }
 
 func TestSpinnerSpinsLongerOnlyIfThatWouldHavePaid(t *testing.T) {
-	p := paperWaiter{spinner: spinner{least: minSpin}}
+	p := paperWaiter{least: minSpin}
 	steps := p.wait(4 * minSpin)
 	assert.Equal(t, []int{1, 1}, []int{steps[share], steps[sleep]})
 	assert.Zero(t, p.wait(4 * minSpin)[sleep])
@@ -89,7 +89,7 @@ func TestSpinnerSpinsLongerOnlyIfThatWouldHavePaid(t *testing.T) {
 }
 
 func TestSpinnerGivesWayAtOnceWhileGoroutinesAreReady(t *testing.T) {
-	p := paperWaiter{spinner: spinner{least: minSpin}, company: true}
+	p := paperWaiter{least: minSpin, company: true}
 	p.wait(longWait)
 	assert.Zero(t, p.wait(briefWait)[keepSpinning])
 	p.company = false
@@ -101,7 +101,7 @@ func TestSpinnerGivesWayAtOnceWhileGoroutinesAreReady(t *testing.T) {
 
 func TestSpinnerHoldsItsThreadOnlyWhileMessagesAreBrisk(t *testing.T) {
 	const peersTurn = 10 * time.Millisecond
-	p := paperWaiter{spinner: spinner{least: minSpin}, company: true, threadAway: peersTurn}
+	p := paperWaiter{least: minSpin, company: true, threadAway: peersTurn}
 	p.wait(longWait)
 	for range 5 {
 		require.Len(t, p.wait(peersTurn), 1, "it only spins")
@@ -127,7 +127,7 @@ func TestSpinnerForgetsItsCompanyWithinAWaitThatServesOthers(t *testing.T) {
 }
 
 func TestSpinnerTimesEveryYieldOnceOneWasLong(t *testing.T) {
-	p := paperWaiter{spinner: spinner{least: minSpin, crowded: true}, coreAway: time.Microsecond}
+	p := paperWaiter{least: minSpin, crowded: true, coreAway: time.Microsecond}
 	untimed := func() int {
 		p.untimed = 0
 		for range yieldsPerTiming {
@@ -144,7 +144,7 @@ func TestSpinnerTimesEveryYieldOnceOneWasLong(t *testing.T) {
 
 func TestEmulatedPeersAtWorkAreNoHog(t *testing.T) {
 	for coreAway, hog := range map[time.Duration]bool{1400 * time.Microsecond: false, 4 * time.Millisecond: true} {
-		p := paperWaiter{spinner: spinner{least: 10 * minSpin, crowded: true}, coreAway: coreAway}
+		p := paperWaiter{least: 10 * minSpin, crowded: true, coreAway: coreAway}
 		found := false
 		for range 100 {
 			p.wait(briefWait)

@@ -57,7 +57,7 @@ func TestAFailedUpLeavesNothingBehind(t *testing.T) {
 	_, err := softroce.Up(t.Context(), "misspelt0")
 	assert.ErrorContains(t, err, `no network interface is named "misspelt0"`)
 
-	down := &netlink.Dummy{LinkAttrs: netlink.LinkAttrs{Name: "down0"}}
+	down := &netlink.Dummy{Name: "down0"}
 	require.NoError(t, netlink.LinkAdd(down))
 	defer func() { assert.NoError(t, netlink.LinkDel(down)) }()
 	_, err = softroce.Up(t.Context(), down.Name)

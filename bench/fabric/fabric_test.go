@@ -53,7 +53,7 @@ func madeUp(n int, gbits func(from, to int) float64) *result.Run {
 	for from := range n {
 		run.Fabric.Ports = append(run.Fabric.Ports, result.Port{Name: strconv.Itoa(from)})
 		for to := range n {
-			r := result.Record{Case: result.Case{Test: result.PairTest, From: strconv.Itoa(from), To: strconv.Itoa(to)}, Error: "retries ran out"}
+			r := result.Record{Test: result.PairTest, From: strconv.Itoa(from), To: strconv.Itoa(to), Error: "retries ran out"}
 			if speed := gbits(from, to); speed > 0 {
 				r.Error, r.Figures = "", map[result.Metric]float64{result.Bandwidth: speed * result.MBytesPerGbit * (1 - 0.04*noise.Float64())}
 			}

@@ -114,7 +114,7 @@ func TestBandwidthInEveryFormat(t *testing.T) {
 		assert.True(t, strings.HasSuffix(strings.Join(strings.Fields(out.String()), " "), want), out.String())
 	}
 
-	file := StockJSON{Format: Format{Stock: true}, Path: filepath.Join(t.TempDir(), "out.json")}
+	file := StockJSON{Stock: true, Path: filepath.Join(t.TempDir(), "out.json")}
 	show(&file)
 	text, err := os.ReadFile(file.Path)
 	require.NoError(t, err)

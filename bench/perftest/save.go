@@ -62,7 +62,7 @@ func (rec *Recorder) Setup(s Setup) {
 
 func (rec *Recorder) Row(r Row) error {
 	record := result.Record{
-		Case:    result.Case{Test: rec.setup.Test.String(), Bytes: r.Size},
+		Test: rec.setup.Test.String(), Bytes: r.Size,
 		Figures: map[result.Metric]float64{result.CPU: r.Client.CPU},
 	}
 	record.Counters, _ = r.troubles()

@@ -24,20 +24,20 @@ func sample() *Run {
 		Version: 1, Command: "sweep", Label: "café <nightly>", Started: time.Date(2026, 3, 4, 5, 6, 7, 0, time.UTC),
 		Host: "a", Link: "rc", Path: "rxe0:1", Software: true, Settings: map[string]string{"ranks": "2"},
 		Records: []Record{{
-			Case: Case{Test: "lat", Bytes: 8}, Operations: 1000, Seconds: 0.002, Batches: []float64{0.003, 0.002, 0.001},
+			Test: "lat", Bytes: 8, Operations: 1000, Seconds: 0.002, Batches: []float64{0.003, 0.002, 0.001},
 			Figures: map[Metric]float64{
 				Latency: 2, LatencyMin: 1, LatencyP50: 1.5, LatencyP99: 4, LatencyP999: 9, LatencyMax: 9, LatencyStdev: 0.5,
 			},
 			Histogram: []Bucket{{1.5, 900}, {4, 95}, {9, 5}}, Counters: map[string]uint64{"rcvd_seq_err": 1},
 		}, {
-			Case: Case{Test: "lat", Bytes: 4096}, Operations: 100, Seconds: 0.002, Figures: map[Metric]float64{Latency: 20, LatencyP50: 19},
+			Test: "lat", Bytes: 4096, Operations: 100, Seconds: 0.002, Figures: map[Metric]float64{Latency: 20, LatencyP50: 19},
 		}, {
-			Case: Case{Test: "match", Count: 64}, Operations: 64, Seconds: 0.001, Figures: map[Metric]float64{Rate: 64, CPU: 99},
+			Test: "match", Count: 64, Operations: 64, Seconds: 0.001, Figures: map[Metric]float64{Rate: 64, CPU: 99},
 		}, {
-			Case: Case{Test: PairTest, Bytes: 1000, From: "a/rxe0:1", To: "b/rxe0:1"}, Operations: 250000, Seconds: 1,
+			Test: PairTest, Bytes: 1000, From: "a/rxe0:1", To: "b/rxe0:1", Operations: 250000, Seconds: 1,
 			Figures: map[Metric]float64{Bandwidth: 250, BandwidthPeak: 260},
 		}, {
-			Case: Case{Test: PairTest, Bytes: 1000, From: "b/rxe0:1", To: "a/rxe0:1"}, Error: "no answer",
+			Test: PairTest, Bytes: 1000, From: "b/rxe0:1", To: "a/rxe0:1", Error: "no answer",
 		}},
 		Counters: map[string]uint64{"sent_pkts": 1<<63 + 1},
 		Fabric: &Fabric{
@@ -96,7 +96,7 @@ func TestOtherFilesAreRefused(t *testing.T) {
 		edit(`"records"`, `"record"`):          `unknown field "record"`,
 		edit(`"latency_us"`, `"latency_ms"`):   `record 1 has the unknown figure "latency_ms"`,
 		edit(`"latency_us": 2`, `"latency_us": null`): "impossible latency_us",
-		edit("é", "\xe9"):                             "save the file as UTF-8",
+		edit("é", "\xe9"): "save the file as UTF-8",
 	} {
 		_, err := parse([]byte(text))
 		assert.ErrorContains(t, err, want)

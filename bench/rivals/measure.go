@@ -136,7 +136,7 @@ func (c contender) launch(specs []string) (samples []sample) {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return []sample{{task: task{Spec: specs[0]}, Failure: fmt.Sprintf("did not start (%v)", err)}}
+		return []sample{{Spec: specs[0], Failure: fmt.Sprintf("did not start (%v)", err)}}
 	}
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		var s sample
@@ -149,7 +149,7 @@ func (c contender) launch(specs []string) (samples []sample) {
 	if len(samples) >= len(specs) {
 		return samples
 	}
-	missing := sample{task: task{Spec: specs[len(samples)]}, Failure: fmt.Sprint("was cut off after ", *limit)}
+	missing := sample{Spec: specs[len(samples)], Failure: fmt.Sprint("was cut off after ", *limit)}
 	if ctx.Err() == nil {
 		missing.Failure = "failed"
 		log.Printf("%v\n%.600s", err, complaints.String())

@@ -88,7 +88,7 @@ func TestAStalledWorkloadIsCutOff(t *testing.T) {
 	*limit, *startUp = time.Millisecond, time.Minute
 	stalls := contender{command: []string{"sh", "-c", "echo lat:8 2 us; exec sleep 600"}}
 	assert.Equal(t, []sample{
-		{task: task{Spec: "lat:8"}, Value: 2, Unit: "us"},
-		{task: task{Spec: "rate:8"}, Failure: "was cut off after 1ms"},
+		{Spec: "lat:8", Value: 2, Unit: "us"},
+		{Spec: "rate:8", Failure: "was cut off after 1ms"},
 	}, stalls.launch([]string{"lat:8", "rate:8", "bw:8"}))
 }

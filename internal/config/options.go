@@ -85,7 +85,7 @@ func Inherited() Inheritance { return Inheritance{getenv(EnvParent), getenv(EnvM
 // resolve passes options through their text form too, so that one parser
 // validates and normalises a value wherever it came from.
 func resolve(o Options) (Options, []Value, error) {
-	given, out := state{Options: o}, state{Options: Options{Name: o.Name, Logger: o.Logger}}
+	given, out := state{Options: o}, state{Name: o.Name, Logger: o.Logger}
 	values := make([]Value, len(table))
 	var errs []error
 	for i, s := range table {

@@ -124,10 +124,8 @@ func (f *Fabric) adapter(layer verbs.LinkLayer) (*Adapter, uint32) {
 	defer f.mu.Unlock()
 	number := uint32(len(f.adapters) + 1)
 	a := &Adapter{
-		DeviceAttr: verbs.DeviceAttr{
-			Transport: verbs.TransportIB, Ports: 1, MaxSRQ: 1 << 16, MaxSRQWR: 1<<15 - 1, MaxQPWR: 1 << 15,
-			MaxCQE: 1<<22 - 1, MaxQPRdAtom: 16, MaxQPInitRdAtom: 16,
-		},
+		Transport: verbs.TransportIB, Ports: 1, MaxSRQ: 1 << 16, MaxSRQWR: 1<<15 - 1, MaxQPWR: 1 << 15,
+		MaxCQE: 1<<22 - 1, MaxQPRdAtom: 16, MaxQPInitRdAtom: 16,
 		MaxInline: 956,
 		Port: Port{
 			PortAttr: verbs.PortAttr{

@@ -47,7 +47,7 @@ func (pd *protectionDomain) CreateSRQ(size int) (adapter.SRQ, error) {
 	if d.MaxSRQ == 0 || size < 1 || size > d.MaxSRQWR {
 		return nil, d.fabric.breach("an SRQ of %d, where the device allows %d SRQs of %d", size, d.MaxSRQ, d.MaxSRQWR)
 	}
-	srq := &sharedQueue{recvQueue: recvQueue{pd: pd, size: size}, id: verbs.SRQID(d.fabric.next())}
+	srq := &sharedQueue{pd: pd, size: size, id: verbs.SRQID(d.fabric.next())}
 	srq.open("SRQ", d.host, &d.host.live.SRQs, &pd.object)
 	return srq, nil
 }
@@ -88,7 +88,7 @@ func (qp *queuePair) accept(w *work, data []byte) verbs.Status {
 		return verbs.StatusRNRRetryExceeded
 	}
 	wr := qp.receives.posted.Pop()
-	e := entry{qp: qp, Completion: verbs.Completion{ID: wr.ID, Opcode: verbs.CompletedRecv, Bytes: uint32(len(data)), Imm: garbage}}
+	e := entry{qp: qp, ID: wr.ID, Opcode: verbs.CompletedRecv, Bytes: uint32(len(data)), Imm: garbage}
 	buf, ok := qp.pd.local(wr.SGE, verbs.AccessLocalWrite)
 	if !ok || len(data) > len(buf) {
 		e.Status = verbs.StatusLocalLength
@@ -131,5 +131,5 @@ func (qp *queuePair) flushTaken() {
 }
 
 func (qp *queuePair) flushReceive(id verbs.WRID) {
-	qp.cq.push(&entry{qp: qp, Completion: verbs.Completion{ID: id, Status: verbs.StatusFlushed}})
+	qp.cq.push(&entry{qp: qp, ID: id, Status: verbs.StatusFlushed})
 }

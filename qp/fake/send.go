@@ -67,7 +67,7 @@ func (qp *queuePair) enqueue(wr *verbs.SendWR) {
 	qp.occupied++
 	qp.cq.owe(1)
 	qp.sends.Push(work{
-		entry:  entry{qp: qp, isSend: true, Completion: verbs.Completion{ID: wr.ID, Bytes: garbage, Imm: garbage}},
+		qp: qp, isSend: true, ID: wr.ID, Bytes: garbage, Imm: garbage,
 		opcode: wr.Opcode, flags: wr.Flags, imm: wr.Imm, local: wr.SGE, remote: wr.Remote, inline: wr.Inline,
 	})
 	qp.advance()

@@ -17,7 +17,7 @@ const (
 
 // setUpNetwork brings up loopback and eth0, and puts the rxe device on eth0.
 func setUpNetwork(spec *Spec) error {
-	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err != nil {
+	if err := netlink.LinkSetUp(&netlink.Device{Name: "lo"}); err != nil {
 		return fmt.Errorf("bring up lo: %w", err)
 	}
 	if spec.Net { // first, since in a lone guest the kernel has named this card eth0
