@@ -25,7 +25,7 @@ func (p *pair) bcast(size int) loop {
 	return func(ctx context.Context, rounds int) error {
 		for round := range rounds {
 			setStamp(buf, round+rank)
-			if err := session.Bcast(ctx, p.comm, buf, 0); err != nil {
+			if err := p.comm.Bcast(ctx, buf, 0); err != nil {
 				return err
 			}
 			if err := checkStamp(buf, round); err != nil {
@@ -37,29 +37,29 @@ func (p *pair) bcast(size int) loop {
 }
 
 func (p *pair) allgather(size int) loop {
-	return p.moveBlocks(session.Allgather[byte], 1, p.comm.Size(), size)
+	return p.moveBlocks(p.comm.Allgather[byte], 1, p.comm.Size(), size)
 }
 
 func (p *pair) alltoall(size int) loop {
-	return p.moveBlocks(session.Alltoall[byte], p.comm.Size(), p.comm.Size(), size)
+	return p.moveBlocks(p.comm.Alltoall[byte], p.comm.Size(), p.comm.Size(), size)
 }
 
 func (p *pair) alltoallv(size int) loop {
 	counts := slices.Repeat([]int{size}, p.comm.Size())
-	return p.moveBlocks(func(ctx context.Context, c *session.Comm, in, out []byte) error {
-		return session.Alltoallv(ctx, c, in, out, counts, counts)
+	return p.moveBlocks(func(ctx context.Context, in, out []byte) error {
+		return p.comm.Alltoallv(ctx, in, out, counts, counts)
 	}, len(counts), len(counts), size)
 }
 
 func (p *pair) gatherBlocks(size int) loop {
-	return p.moveBlocks(func(ctx context.Context, c *session.Comm, in, out []byte) error {
-		return session.Gather(ctx, c, in, out, 0)
+	return p.moveBlocks(func(ctx context.Context, in, out []byte) error {
+		return p.comm.Gather(ctx, in, out, 0)
 	}, 1, p.atRoot(p.comm.Size()), size)
 }
 
 func (p *pair) scatter(size int) loop {
-	return p.moveBlocks(func(ctx context.Context, c *session.Comm, in, out []byte) error {
-		return session.Scatter(ctx, c, in, out, 0)
+	return p.moveBlocks(func(ctx context.Context, in, out []byte) error {
+		return p.comm.Scatter(ctx, in, out, 0)
 	}, p.atRoot(p.comm.Size()), 1, size)
 }
 
@@ -72,7 +72,7 @@ func (p *pair) atRoot(blocks int) int {
 }
 
 // moveBlocks runs a collective whose i-th output comes from rank i.
-func (p *pair) moveBlocks(collective func(context.Context, *session.Comm, []byte, []byte) error, inputs, outputs, size int) loop {
+func (p *pair) moveBlocks(collective func(context.Context, []byte, []byte) error, inputs, outputs, size int) loop {
 	rank, blocks := p.comm.Rank(), p.buffers(inputs+outputs, size)
 	in, out := p.pool[:inputs*size], p.pool[inputs*size:][:outputs*size]
 	return func(ctx context.Context, rounds int) error {
@@ -80,7 +80,7 @@ func (p *pair) moveBlocks(collective func(context.Context, *session.Comm, []byte
 			for _, block := range blocks[:inputs] {
 				setStamp(block, round+rank)
 			}
-			if err := collective(ctx, p.comm, in, out); err != nil {
+			if err := collective(ctx, in, out); err != nil {
 				return err
 			}
 			if err := checkStamps(blocks[inputs:], round); err != nil {
@@ -93,13 +93,13 @@ func (p *pair) moveBlocks(collective func(context.Context, *session.Comm, []byte
 
 func (p *pair) allreduce(size int) loop {
 	return p.sumBlocks(func(ctx context.Context, in, out []float64) error {
-		return session.Allreduce(ctx, p.comm, in, out, session.Sum)
+		return p.comm.Allreduce(ctx, in, out, session.Sum)
 	}, 1, 1, size)
 }
 
 func (p *pair) iallreduce(size int) loop {
 	return p.sumBlocks(func(ctx context.Context, in, out []float64) error {
-		request, err := session.Iallreduce(ctx, p.comm, in, out, session.Sum)
+		request, err := p.comm.Iallreduce(ctx, in, out, session.Sum)
 		if err == nil {
 			_, err = request.Wait(ctx)
 		}
@@ -109,13 +109,13 @@ func (p *pair) iallreduce(size int) loop {
 
 func (p *pair) reduce(size int) loop {
 	return p.sumBlocks(func(ctx context.Context, in, out []float64) error {
-		return session.Reduce(ctx, p.comm, in, out, session.Sum, 0)
+		return p.comm.Reduce(ctx, in, out, session.Sum, 0)
 	}, 1, p.atRoot(1), size)
 }
 
 func (p *pair) reduceScatter(size int) loop {
 	return p.sumBlocks(func(ctx context.Context, in, out []float64) error {
-		return session.ReduceScatter(ctx, p.comm, in, out, nil, session.Sum)
+		return p.comm.ReduceScatter(ctx, in, out, nil, session.Sum)
 	}, p.comm.Size(), 1, size)
 }
 

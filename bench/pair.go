@@ -66,6 +66,6 @@ func (p *pair) gather(ctx context.Context, mine []byte, each func([]byte)) error
 // slowest gives every rank the longest of their times.
 func (p *pair) slowest(ctx context.Context, mine time.Duration) (time.Duration, error) {
 	longest := []time.Duration{mine}
-	err := session.Allreduce(ctx, p.control, longest, longest, session.Max)
+	err := p.control.Allreduce(ctx, longest, longest, session.Max)
 	return longest[0], err
 }

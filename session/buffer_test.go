@@ -99,14 +99,14 @@ func TestCollectivesRefuseOnlyTheBuffersThatTheyWouldFaultOn(t *testing.T) {
 			out := make([]byte, size)
 			either := func(root, other []byte) []byte { return [][]byte{root, other}[r.Rank()] }
 			for _, n := range []int{8, size} {
-				require.NoError(t, session.Bcast(ctx, r.Comm, either(readOnly, out)[:n], 0))
-				require.NoError(t, session.Scatter(ctx, r.Comm, either(readOnly, absent)[:n], out[:n/2], 0))
-				require.NoError(t, session.Reduce(ctx, r.Comm, readOnly[:n], either(out, absent)[:n], session.Max, 0))
-				require.NoError(t, session.Allreduce(ctx, r.Comm, readOnly[:n], out[:n], session.Max))
+				require.NoError(t, r.Bcast(ctx, either(readOnly, out)[:n], 0))
+				require.NoError(t, r.Scatter(ctx, either(readOnly, absent)[:n], out[:n/2], 0))
+				require.NoError(t, r.Reduce(ctx, readOnly[:n], either(out, absent)[:n], session.Max, 0))
+				require.NoError(t, r.Allreduce(ctx, readOnly[:n], out[:n], session.Max))
 			}
 			requirePattern(t, out, 1)
 
-			err := session.Bcast(ctx, must(r.Dup(ctx))(t), readOnly, 0)
+			err := must(r.Dup(ctx))(t).Bcast(ctx, readOnly, 0)
 			assert.ErrorIs(t, err, []error{session.ErrCommFailed, session.ErrInvalid}[r.Rank()])
 			require.NoError(t, r.Barrier(ctx))
 		})

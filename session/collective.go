@@ -31,132 +31,132 @@ func (c *Comm) Ibarrier(ctx context.Context) (Request, error) {
 
 // Bcast copies the root's buf to every other member's, which has the same length.
 // See [Comm.Barrier] for the rules of all collectives, and [Bytes] for those of T.
-func Bcast[T any](ctx context.Context, c *Comm, buf []T, root int) error {
+func (c *Comm) Bcast[T any](ctx context.Context, buf []T, root int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Bcast, Root: root}, nil, buf))
 }
 
-// Ibcast starts a [Bcast].
-func Ibcast[T any](ctx context.Context, c *Comm, buf []T, root int) (Request, error) {
+// Ibcast starts a [Comm.Bcast].
+func (c *Comm) Ibcast[T any](ctx context.Context, buf []T, root int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Bcast, Root: root}, nil, buf))
 }
 
-// Reduce is an [Allreduce] whose result goes to the root alone. The others' out is ignored.
-func Reduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T], root int) error {
+// Reduce is an [Comm.Allreduce] whose result goes to the root alone. The others' out is ignored.
+func (c *Comm) Reduce[T any](ctx context.Context, in, out []T, op Op[T], root int) error {
 	return c.runCollective(ctx, reduction(&collective.Call{Name: collective.Reduce, Root: root}, in, out, op))
 }
 
-// Ireduce starts a [Reduce].
-func Ireduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T], root int) (Request, error) {
+// Ireduce starts a [Comm.Reduce].
+func (c *Comm) Ireduce[T any](ctx context.Context, in, out []T, op Op[T], root int) (Request, error) {
 	return c.startCollective(ctx, reduction(&collective.Call{Name: collective.Reduce, Root: root}, in, out, op))
 }
 
 // Allreduce sets out[i], on every member, to the reduction of all members' in[i].
 // in and out have one length, and may be the same slice. The result has the same
 // bits on every member, and in every run with the same number of members and elements.
-func Allreduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T]) error {
+func (c *Comm) Allreduce[T any](ctx context.Context, in, out []T, op Op[T]) error {
 	return c.runCollective(ctx, reduction(&collective.Call{Name: collective.Allreduce}, in, out, op))
 }
 
-// Iallreduce starts an [Allreduce].
-func Iallreduce[T any](ctx context.Context, c *Comm, in, out []T, op Op[T]) (Request, error) {
+// Iallreduce starts an [Comm.Allreduce].
+func (c *Comm) Iallreduce[T any](ctx context.Context, in, out []T, op Op[T]) (Request, error) {
 	return c.startCollective(ctx, reduction(&collective.Call{Name: collective.Allreduce}, in, out, op))
 }
 
-// ReduceScatter is an [Allreduce] of whose result rank r gets only block r, of
+// ReduceScatter is an [Comm.Allreduce] of whose result rank r gets only block r, of
 // counts[r] elements. With nil counts the blocks are equal. If in and out are the
 // same slice, the result replaces this rank's block of it.
-func ReduceScatter[T any](ctx context.Context, c *Comm, in, out []T, counts []int, op Op[T]) error {
+func (c *Comm) ReduceScatter[T any](ctx context.Context, in, out []T, counts []int, op Op[T]) error {
 	return c.runCollective(ctx, reduction(&collective.Call{Name: collective.ReduceScatter, InCounts: counts}, in, out, op))
 }
 
-// IreduceScatter starts a [ReduceScatter].
-func IreduceScatter[T any](ctx context.Context, c *Comm, in, out []T, counts []int, op Op[T]) (Request, error) {
+// IreduceScatter starts a [Comm.ReduceScatter].
+func (c *Comm) IreduceScatter[T any](ctx context.Context, in, out []T, counts []int, op Op[T]) (Request, error) {
 	return c.startCollective(ctx, reduction(&collective.Call{Name: collective.ReduceScatter, InCounts: counts}, in, out, op))
 }
 
 // Gather joins all members' in, of one length, in the root's out, in rank order.
 // The others' out is ignored. If in and out are the same slice, this rank's block
 // of it is the input.
-func Gather[T any](ctx context.Context, c *Comm, in, out []T, root int) error {
+func (c *Comm) Gather[T any](ctx context.Context, in, out []T, root int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Gather, Root: root}, in, out))
 }
 
-// Igather starts a [Gather].
-func Igather[T any](ctx context.Context, c *Comm, in, out []T, root int) (Request, error) {
+// Igather starts a [Comm.Gather].
+func (c *Comm) Igather[T any](ctx context.Context, in, out []T, root int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Gather, Root: root}, in, out))
 }
 
-// Gatherv is a [Gather] in which rank r gives counts[r] elements. Only the root needs counts.
-func Gatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) error {
+// Gatherv is a [Comm.Gather] in which rank r gives counts[r] elements. Only the root needs counts.
+func (c *Comm) Gatherv[T any](ctx context.Context, in, out []T, counts []int, root int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Gatherv, OutCounts: counts, Root: root}, in, out))
 }
 
-// Igatherv starts a [Gatherv].
-func Igatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) (Request, error) {
+// Igatherv starts a [Comm.Gatherv].
+func (c *Comm) Igatherv[T any](ctx context.Context, in, out []T, counts []int, root int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Gatherv, OutCounts: counts, Root: root}, in, out))
 }
 
 // Scatter cuts the root's in into equal blocks, and copies block r to rank r's out.
 // The others' in is ignored. If in and out are the same slice, this rank's block
 // of it is the output.
-func Scatter[T any](ctx context.Context, c *Comm, in, out []T, root int) error {
+func (c *Comm) Scatter[T any](ctx context.Context, in, out []T, root int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Scatter, Root: root}, in, out))
 }
 
-// Iscatter starts a [Scatter].
-func Iscatter[T any](ctx context.Context, c *Comm, in, out []T, root int) (Request, error) {
+// Iscatter starts a [Comm.Scatter].
+func (c *Comm) Iscatter[T any](ctx context.Context, in, out []T, root int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Scatter, Root: root}, in, out))
 }
 
-// Scatterv is a [Scatter] in which rank r gets counts[r] elements. Only the root needs counts.
-func Scatterv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) error {
+// Scatterv is a [Comm.Scatter] in which rank r gets counts[r] elements. Only the root needs counts.
+func (c *Comm) Scatterv[T any](ctx context.Context, in, out []T, counts []int, root int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Scatterv, InCounts: counts, Root: root}, in, out))
 }
 
-// Iscatterv starts a [Scatterv].
-func Iscatterv[T any](ctx context.Context, c *Comm, in, out []T, counts []int, root int) (Request, error) {
+// Iscatterv starts a [Comm.Scatterv].
+func (c *Comm) Iscatterv[T any](ctx context.Context, in, out []T, counts []int, root int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Scatterv, InCounts: counts, Root: root}, in, out))
 }
 
-// Allgather is a [Gather] to every member.
-func Allgather[T any](ctx context.Context, c *Comm, in, out []T) error {
+// Allgather is a [Comm.Gather] to every member.
+func (c *Comm) Allgather[T any](ctx context.Context, in, out []T) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Allgather}, in, out))
 }
 
-// Iallgather starts an [Allgather].
-func Iallgather[T any](ctx context.Context, c *Comm, in, out []T) (Request, error) {
+// Iallgather starts an [Comm.Allgather].
+func (c *Comm) Iallgather[T any](ctx context.Context, in, out []T) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Allgather}, in, out))
 }
 
-// Allgatherv is an [Allgather] in which rank r gives counts[r] elements.
-func Allgatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int) error {
+// Allgatherv is an [Comm.Allgather] in which rank r gives counts[r] elements.
+func (c *Comm) Allgatherv[T any](ctx context.Context, in, out []T, counts []int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Allgatherv, OutCounts: counts}, in, out))
 }
 
-// Iallgatherv starts an [Allgatherv].
-func Iallgatherv[T any](ctx context.Context, c *Comm, in, out []T, counts []int) (Request, error) {
+// Iallgatherv starts an [Comm.Allgatherv].
+func (c *Comm) Iallgatherv[T any](ctx context.Context, in, out []T, counts []int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Allgatherv, OutCounts: counts}, in, out))
 }
 
 // Alltoall cuts in and out, which may be the same slice, into equal blocks. Block
 // r of in goes to rank r, and block r of out comes from rank r.
-func Alltoall[T any](ctx context.Context, c *Comm, in, out []T) error {
+func (c *Comm) Alltoall[T any](ctx context.Context, in, out []T) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Alltoall}, in, out))
 }
 
-// Ialltoall starts an [Alltoall].
-func Ialltoall[T any](ctx context.Context, c *Comm, in, out []T) (Request, error) {
+// Ialltoall starts an [Comm.Alltoall].
+func (c *Comm) Ialltoall[T any](ctx context.Context, in, out []T) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Alltoall}, in, out))
 }
 
-// Alltoallv is an [Alltoall] that sends inCounts[r] elements to rank r, and receives
+// Alltoallv is an [Comm.Alltoall] that sends inCounts[r] elements to rank r, and receives
 // outCounts[r] from it. In place, the two lists must be equal.
-func Alltoallv[T any](ctx context.Context, c *Comm, in, out []T, inCounts, outCounts []int) error {
+func (c *Comm) Alltoallv[T any](ctx context.Context, in, out []T, inCounts, outCounts []int) error {
 	return c.runCollective(ctx, movement(&collective.Call{Name: collective.Alltoallv, InCounts: inCounts, OutCounts: outCounts}, in, out))
 }
 
-// Ialltoallv starts an [Alltoallv].
-func Ialltoallv[T any](ctx context.Context, c *Comm, in, out []T, inCounts, outCounts []int) (Request, error) {
+// Ialltoallv starts an [Comm.Alltoallv].
+func (c *Comm) Ialltoallv[T any](ctx context.Context, in, out []T, inCounts, outCounts []int) (Request, error) {
 	return c.startCollective(ctx, movement(&collective.Call{Name: collective.Alltoallv, InCounts: inCounts, OutCounts: outCounts}, in, out))
 }
 

@@ -70,22 +70,22 @@ func TestDisagreementFailsEveryRank(t *testing.T) {
 func TestDisagreementIsExplained(t *testing.T) {
 	ranks, ctx := newJob(t, testLinks()[0], 2).open(t), testContext(t)
 	for want, call := range map[string]func(c *session.Comm, me int) error{
-		"Bcast of 1 x int with root 1": func(c *session.Comm, me int) error { return session.Bcast(ctx, c, []int{7}, me) },
+		"Bcast of 1 x int with root 1": func(c *session.Comm, me int) error { return c.Bcast(ctx, []int{7}, me) },
 		"Allreduce of 0 x int64 by Sum": func(c *session.Comm, me int) error {
 			if me == 0 {
-				return session.Allreduce[float64](ctx, c, nil, nil, session.Sum)
+				return c.Allreduce[float64](ctx, nil, nil, session.Sum)
 			}
-			return session.Allreduce[int64](ctx, c, nil, nil, session.Sum)
+			return c.Allreduce[int64](ctx, nil, nil, session.Sum)
 		},
 		"Allreduce of 9000 x uint8": func(c *session.Comm, me int) error { // by different algorithms
 			buf := make([]byte, 9000*me)
-			return session.Allreduce(ctx, c, buf, buf, session.Max)
+			return c.Allreduce(ctx, buf, buf, session.Max)
 		},
 		"called Disconnect": func(c *session.Comm, me int) error {
 			return []func(context.Context) error{c.Barrier, c.Disconnect}[me](ctx)
 		},
 		"some rank's count": func(c *session.Comm, me int) error { // the totals agree
-			return session.Allgatherv(ctx, c, []int{1, 2}, make([]int, 3), [][]int{{2, 1}, {1, 2}}[me])
+			return c.Allgatherv(ctx, []int{1, 2}, make([]int, 3), [][]int{{2, 1}, {1, 2}}[me])
 		},
 	} {
 		for _, err := range atOnce(firstRanks(t, ranks, 2), func(c *session.Comm) error { return call(c, c.Rank()) }) {
@@ -99,21 +99,21 @@ func TestBadArgumentFailsTheOtherRanksToo(t *testing.T) {
 	ranks, ctx := newJob(t, testLinks()[0], 2).open(t), testContext(t)
 	a, b := make([]int, 4), make([]int, 4)
 	for want, call := range map[string]func(c *session.Comm) error{
-		"root 2":                 func(c *session.Comm) error { return session.Bcast(ctx, c, a, 2) },
-		"root -1":                func(c *session.Comm) error { return errorOf(session.Ibcast(ctx, c, a, -1)) },
-		"holds a pointer":        func(c *session.Comm) error { return session.Bcast(ctx, c, []string{"x"}, 0) },
-		"operation is nil":       func(c *session.Comm) error { return session.Allreduce(ctx, c, a, b, session.NewOp[int](nil)) },
-		"out has 3":              func(c *session.Comm) error { return session.Allreduce(ctx, c, a, b[:3], session.Sum) },
-		"in and out overlap":     func(c *session.Comm) error { return session.Allreduce(ctx, c, a[1:], a[:3], session.Sum) },
-		"pass the same slice":    func(c *session.Comm) error { return session.Allgather(ctx, c, a[2:], a) },
-		"work in place":          func(c *session.Comm) error { return session.Alltoallv(ctx, c, a[1:], a[:2], []int{1, 2}, []int{1, 1}) },
-		"an equal block":         func(c *session.Comm) error { return session.Alltoall(ctx, c, a[:3], b[:3]) },
-		"the other buffer has 1": func(c *session.Comm) error { return session.Scatter(ctx, c, a, b[:1], 0) },
-		"0 counts for out":       func(c *session.Comm) error { return session.Gatherv(ctx, c, a[:2], b, nil, 0) },
-		"count for rank 1 is -1": func(c *session.Comm) error { return session.Allgatherv(ctx, c, a, b, []int{4, -1}) },
-		"counts add up to 3":     func(c *session.Comm) error { return session.Scatterv(ctx, c, a, b[:2], []int{2, 1}, 0) },
-		"in place, the counts":   func(c *session.Comm) error { return session.Alltoallv(ctx, c, a, a, []int{1, 3}, []int{2, 2}) },
-		"receiving from itself":  func(c *session.Comm) error { return session.Alltoallv(ctx, c, a, b, []int{1, 3}, []int{2, 2}) },
+		"root 2":                 func(c *session.Comm) error { return c.Bcast(ctx, a, 2) },
+		"root -1":                func(c *session.Comm) error { return errorOf(c.Ibcast(ctx, a, -1)) },
+		"holds a pointer":        func(c *session.Comm) error { return c.Bcast(ctx, []string{"x"}, 0) },
+		"operation is nil":       func(c *session.Comm) error { return c.Allreduce(ctx, a, b, session.NewOp[int](nil)) },
+		"out has 3":              func(c *session.Comm) error { return c.Allreduce(ctx, a, b[:3], session.Sum) },
+		"in and out overlap":     func(c *session.Comm) error { return c.Allreduce(ctx, a[1:], a[:3], session.Sum) },
+		"pass the same slice":    func(c *session.Comm) error { return c.Allgather(ctx, a[2:], a) },
+		"work in place":          func(c *session.Comm) error { return c.Alltoallv(ctx, a[1:], a[:2], []int{1, 2}, []int{1, 1}) },
+		"an equal block":         func(c *session.Comm) error { return c.Alltoall(ctx, a[:3], b[:3]) },
+		"the other buffer has 1": func(c *session.Comm) error { return c.Scatter(ctx, a, b[:1], 0) },
+		"0 counts for out":       func(c *session.Comm) error { return c.Gatherv(ctx, a[:2], b, nil, 0) },
+		"count for rank 1 is -1": func(c *session.Comm) error { return c.Allgatherv(ctx, a, b, []int{4, -1}) },
+		"counts add up to 3":     func(c *session.Comm) error { return c.Scatterv(ctx, a, b[:2], []int{2, 1}, 0) },
+		"in place, the counts":   func(c *session.Comm) error { return c.Alltoallv(ctx, a, a, []int{1, 3}, []int{2, 2}) },
+		"receiving from itself":  func(c *session.Comm) error { return c.Alltoallv(ctx, a, b, []int{1, 3}, []int{2, 2}) },
 		"a color is 0 or more":   func(c *session.Comm) error { return errorOf(c.Split(ctx, -2, 0)) },
 	} {
 		comms := firstRanks(t, ranks, 2)
@@ -131,7 +131,7 @@ func TestBadArgumentFailsTheOtherRanksToo(t *testing.T) {
 func interruptedSum(ctx context.Context, c *session.Comm, interrupt func()) error {
 	buf := make([][1024]byte, c.Size()*large/1024)
 	defer clear(buf) // a race, if a transfer outlives the call
-	return session.Allreduce(ctx, c, buf, buf, session.NewCommutativeOp(func(a, _ [1024]byte) [1024]byte {
+	return c.Allreduce(ctx, buf, buf, session.NewCommutativeOp(func(a, _ [1024]byte) [1024]byte {
 		interrupt()
 		return a
 	}))
@@ -189,9 +189,9 @@ func TestGivingUpAtAnyStepDeliversNothingWrong(t *testing.T) {
 		want := affines(chunk+1, 0)
 		for step := range scaled(60, 6) {
 			comms, got := firstRanks(t, []rank{a, b}, 2), make([]affine, len(want))
-			r := must(session.Ibcast(ctx, comms[1], got, 0))(t)
+			r := must(comms[1].Ibcast(ctx, got, 0))(t)
 			limited, cancel := context.WithCancel(ctx)
-			if err := session.Bcast(&fuse{limited, cancel, step % 6}, comms[0], want, 0); err != nil {
+			if err := comms[0].Bcast(&fuse{limited, cancel, step % 6}, want, 0); err != nil {
 				require.ErrorIs(t, err, context.Canceled)
 			}
 			cancel()

@@ -138,29 +138,29 @@ func total(counts []int) (n int) {
 func (a arguments) call(ctx context.Context, c *session.Comm, name collective.Name) error {
 	switch name {
 	case collective.Bcast:
-		return session.Bcast(ctx, c, a.out, a.root)
+		return c.Bcast(ctx, a.out, a.root)
 	case collective.Reduce:
-		return session.Reduce(ctx, c, a.in, a.out, a.op, a.root)
+		return c.Reduce(ctx, a.in, a.out, a.op, a.root)
 	case collective.Allreduce:
-		return session.Allreduce(ctx, c, a.in, a.out, a.op)
+		return c.Allreduce(ctx, a.in, a.out, a.op)
 	case collective.ReduceScatter:
-		return session.ReduceScatter(ctx, c, a.in, a.out, a.inCounts, a.op)
+		return c.ReduceScatter(ctx, a.in, a.out, a.inCounts, a.op)
 	case collective.Gather:
-		return session.Gather(ctx, c, a.in, a.out, a.root)
+		return c.Gather(ctx, a.in, a.out, a.root)
 	case collective.Gatherv:
-		return session.Gatherv(ctx, c, a.in, a.out, a.outCounts, a.root)
+		return c.Gatherv(ctx, a.in, a.out, a.outCounts, a.root)
 	case collective.Scatter:
-		return session.Scatter(ctx, c, a.in, a.out, a.root)
+		return c.Scatter(ctx, a.in, a.out, a.root)
 	case collective.Scatterv:
-		return session.Scatterv(ctx, c, a.in, a.out, a.inCounts, a.root)
+		return c.Scatterv(ctx, a.in, a.out, a.inCounts, a.root)
 	case collective.Allgather:
-		return session.Allgather(ctx, c, a.in, a.out)
+		return c.Allgather(ctx, a.in, a.out)
 	case collective.Allgatherv:
-		return session.Allgatherv(ctx, c, a.in, a.out, a.outCounts)
+		return c.Allgatherv(ctx, a.in, a.out, a.outCounts)
 	case collective.Alltoall:
-		return session.Alltoall(ctx, c, a.in, a.out)
+		return c.Alltoall(ctx, a.in, a.out)
 	case collective.Alltoallv:
-		return session.Alltoallv(ctx, c, a.in, a.out, a.inCounts, a.outCounts)
+		return c.Alltoallv(ctx, a.in, a.out, a.inCounts, a.outCounts)
 	}
 	return c.Barrier(ctx)
 }
@@ -168,29 +168,29 @@ func (a arguments) call(ctx context.Context, c *session.Comm, name collective.Na
 func (a arguments) start(ctx context.Context, c *session.Comm, name collective.Name) (session.Request, error) {
 	switch name {
 	case collective.Bcast:
-		return session.Ibcast(ctx, c, a.out, a.root)
+		return c.Ibcast(ctx, a.out, a.root)
 	case collective.Reduce:
-		return session.Ireduce(ctx, c, a.in, a.out, a.op, a.root)
+		return c.Ireduce(ctx, a.in, a.out, a.op, a.root)
 	case collective.Allreduce:
-		return session.Iallreduce(ctx, c, a.in, a.out, a.op)
+		return c.Iallreduce(ctx, a.in, a.out, a.op)
 	case collective.ReduceScatter:
-		return session.IreduceScatter(ctx, c, a.in, a.out, a.inCounts, a.op)
+		return c.IreduceScatter(ctx, a.in, a.out, a.inCounts, a.op)
 	case collective.Gather:
-		return session.Igather(ctx, c, a.in, a.out, a.root)
+		return c.Igather(ctx, a.in, a.out, a.root)
 	case collective.Gatherv:
-		return session.Igatherv(ctx, c, a.in, a.out, a.outCounts, a.root)
+		return c.Igatherv(ctx, a.in, a.out, a.outCounts, a.root)
 	case collective.Scatter:
-		return session.Iscatter(ctx, c, a.in, a.out, a.root)
+		return c.Iscatter(ctx, a.in, a.out, a.root)
 	case collective.Scatterv:
-		return session.Iscatterv(ctx, c, a.in, a.out, a.inCounts, a.root)
+		return c.Iscatterv(ctx, a.in, a.out, a.inCounts, a.root)
 	case collective.Allgather:
-		return session.Iallgather(ctx, c, a.in, a.out)
+		return c.Iallgather(ctx, a.in, a.out)
 	case collective.Allgatherv:
-		return session.Iallgatherv(ctx, c, a.in, a.out, a.outCounts)
+		return c.Iallgatherv(ctx, a.in, a.out, a.outCounts)
 	case collective.Alltoall:
-		return session.Ialltoall(ctx, c, a.in, a.out)
+		return c.Ialltoall(ctx, a.in, a.out)
 	case collective.Alltoallv:
-		return session.Ialltoallv(ctx, c, a.in, a.out, a.inCounts, a.outCounts)
+		return c.Ialltoallv(ctx, a.in, a.out, a.inCounts, a.outCounts)
 	}
 	return c.Ibarrier(ctx)
 }

@@ -19,7 +19,7 @@ func TestSmallCollectivesAllocateNothing(t *testing.T) {
 		rounds := func(c *session.Comm) func() error {
 			one, two := make([]float64, 1), make([]affine, 2)
 			return func() error {
-				return cmp.Or(c.Barrier(ctx), session.Allreduce(ctx, c, one, one, session.Sum), session.Alltoall(ctx, c, two, two))
+				return cmp.Or(c.Barrier(ctx), c.Allreduce(ctx, one, one, session.Sum), c.Alltoall(ctx, two, two))
 			}
 		}
 		partner := make(chan error)

@@ -105,7 +105,7 @@ func TestCollectivesAtTheDefaultLimits(t *testing.T) {
 func reduced[T any](t *testing.T, comms []*session.Comm, op session.Op[T], values ...T) T {
 	errs := atOnce(comms, func(c *session.Comm) error {
 		mine := values[c.Rank():][:1]
-		return session.Allreduce(t.Context(), c, mine, mine, op)
+		return c.Allreduce(t.Context(), mine, mine, op)
 	})
 	require.NoError(t, errors.Join(errs...))
 	return values[0]
@@ -136,7 +136,7 @@ func TestFloatSumsHaveTheSameBitsEverywhere(t *testing.T) {
 				for i, a := range affines(n, c.Rank()) {
 					terms[i] = math.Ldexp(float64(int32(a.Scale))/3, int(a.Shift%40))
 				}
-				err := session.Allreduce(ctx, c, terms, terms, session.Sum)
+				err := c.Allreduce(ctx, terms, terms, session.Sum)
 				results[run*size+c.Rank()] = string(session.Bytes(terms))
 				return err
 			})...))

@@ -79,7 +79,7 @@ func ExampleAllreduce() {
 		mass, energy := 1.5, float64(world.Rank())
 
 		sums := []float64{mass, energy}
-		check(session.Allreduce(ctx, world, sums, sums, session.Sum)) // in place
+		check(world.Allreduce(ctx, sums, sums, session.Sum)) // in place
 		fmt.Println(sums)
 	})
 	// Output:

@@ -65,7 +65,7 @@ func TestEveryCallOnAClosedObjectFails(t *testing.T) {
 			"Probe":       errorOf(r.Probe(ctx, 0, 0)),
 			"Route":       errorOf(r.Route(ctx, 0)),
 			"Barrier":     r.Barrier(ctx),
-			"Ibcast":      errorOf(session.Ibcast(ctx, r.Comm, buf, 0)),
+			"Ibcast":      errorOf(r.Ibcast(ctx, buf, 0)),
 			"Dup":         errorOf(r.Dup(ctx)),
 			"Create":      errorOf(r.Create(ctx, r.Group())),
 			"Split":       errorOf(r.Split(ctx, 0, 0)),

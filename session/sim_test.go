@@ -185,7 +185,7 @@ func (a *actor) sum(ctx context.Context, c *session.Comm, size, _ int) error {
 	for i := range got {
 		got[i], want[i] = i<<c.Rank(), i*(1<<c.Size()-1)
 	}
-	err := session.Allreduce(ctx, c, got, got, session.Sum)
+	err := c.Allreduce(ctx, got, got, session.Sum)
 	assert.True(a.t, err != nil || slices.Equal(got, want), "a wrong sum")
 	return err
 }
@@ -196,7 +196,7 @@ func (a *actor) broadcast(ctx context.Context, c *session.Comm, size, choice int
 	if c.Rank() == root {
 		fill(buf, choice)
 	}
-	r, err := session.Ibcast(ctx, c, buf, root)
+	r, err := c.Ibcast(ctx, buf, root)
 	if err != nil {
 		return err
 	}
@@ -212,7 +212,7 @@ func (a *actor) transpose(ctx context.Context, c *session.Comm, size, _ int) err
 		buf = append(buf, pattern(size/2, 8*c.Rank()+other)...)
 		want = append(want, pattern(size/2, 8*other+c.Rank())...)
 	}
-	err := session.Alltoall(ctx, c, buf, buf)
+	err := c.Alltoall(ctx, buf, buf)
 	assert.True(a.t, err != nil || bytes.Equal(buf, want), "a wrong transposition")
 	return err
 }

@@ -64,7 +64,7 @@ func (c *Comm) newWindow(ctx context.Context, w *Window, failure error, info Inf
 
 func (w *Window) gatherKeys(ctx context.Context) error {
 	mine, sizes := w.region.Key().key.Append(nil), make([]int, w.Size())
-	if err := Allgather(ctx, w.comm, []int{len(mine)}, sizes); err != nil {
+	if err := w.comm.Allgather(ctx, []int{len(mine)}, sizes); err != nil {
 		return err
 	}
 	total := 0
@@ -72,7 +72,7 @@ func (w *Window) gatherKeys(ctx context.Context) error {
 		total += size
 	}
 	all := make([]byte, total)
-	if err := Allgatherv(ctx, w.comm, mine, all, sizes); err != nil {
+	if err := w.comm.Allgatherv(ctx, mine, all, sizes); err != nil {
 		return err
 	}
 	w.keys = make([]Key, len(sizes))

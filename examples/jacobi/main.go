@@ -45,7 +45,7 @@ func run(ctx context.Context, side int) error {
 		return err
 	}
 	worst := []float64{b.worstError()}
-	if err := session.Allreduce(ctx, world, worst, worst, session.Max); err != nil {
+	if err := world.Allreduce(ctx, worst, worst, session.Max); err != nil {
 		return err
 	}
 	if math.IsNaN(worst[0]) || worst[0] > tolerance {
@@ -66,7 +66,7 @@ func solve(ctx context.Context, world *session.Comm, b *band) (sweeps int, err e
 			return 0, err
 		}
 		change[0] = b.sweep()
-		if err := session.Allreduce(ctx, world, change, change, session.Max); err != nil {
+		if err := world.Allreduce(ctx, change, change, session.Max); err != nil {
 			return 0, err
 		}
 	}

@@ -209,7 +209,7 @@ func swap(ctx context.Context, c *session.Comm, peer, size int, seed uint64) err
 // sum adds up a number from every rank, and checks the result.
 func sum(ctx context.Context, c *session.Comm) error {
 	total := []int{0}
-	if err := session.Allreduce(ctx, c, []int{1 << c.Rank()}, total, session.Sum); err != nil {
+	if err := c.Allreduce(ctx, []int{1 << c.Rank()}, total, session.Sum); err != nil {
 		return err
 	}
 	if total[0] != 1<<c.Size()-1 {

@@ -113,7 +113,7 @@ func BenchmarkCrowd(b *testing.B) {
 		if world.Rank() == 0 && !b.Loop() {
 			more[0] = 0
 		}
-		require.NoError(b, session.Allreduce(ctx, world, more, more, session.Min))
+		require.NoError(b, world.Allreduce(ctx, more, more, session.Min))
 	}
 	require.NoError(b, s.Finalize(ctx))
 	if world.Rank() != 0 {

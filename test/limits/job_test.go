@@ -121,7 +121,7 @@ func (r rank) mixedWork(ctx context.Context, t *testing.T, rounds int) {
 		size := []int{8, 1000, 20_000, 300_000}[round%4]
 		r.pass(ctx, t, make([]byte, size), make([]byte, size), round)
 		sum := []int{round}
-		require.NoError(t, session.Allreduce(ctx, r.Comm, sum, sum, session.Sum))
+		require.NoError(t, r.Allreduce(ctx, sum, sum, session.Sum))
 		require.Equal(t, round*r.Size(), sum[0])
 	}
 }

@@ -89,6 +89,6 @@ func timeIsUp(ctx context.Context, comm *session.Comm, end time.Time) (bool, err
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var least [1]time.Duration
-	err := session.Allreduce(ctx, comm, []time.Duration{time.Until(end)}, least[:], session.Min)
+	err := comm.Allreduce(ctx, []time.Duration{time.Until(end)}, least[:], session.Min)
 	return least[0] <= 0, err
 }

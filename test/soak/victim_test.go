@@ -49,7 +49,7 @@ func playVictim(ctx context.Context, address string) error {
 // each after every exchange.
 func talk(ctx context.Context, comm *session.Comm, each func()) error {
 	seed := []uint64{rand.Uint64()}
-	err := session.Bcast(ctx, comm, seed, 0)
+	err := comm.Bcast(ctx, seed, 0)
 	for c := converse(comm, seed[0]); err == nil; {
 		err = c.exchange(ctx)
 		each()
