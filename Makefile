@@ -9,15 +9,7 @@
 PKGS ?= ./...
 SOAK ?= 10m
 
-# Compiling the linter takes minutes, so conda-forge's build of it is used where micromamba is at hand.
-LINT_VERSION := 2.12.2
-ifeq ($(shell command -v micromamba),)
-GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(LINT_VERSION)
-else
-LINT_PREFIX := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ibex/golangci-lint-$(LINT_VERSION)
-LINT_BINARY := $(LINT_PREFIX)/bin/golangci-lint
-GOLANGCI_LINT := $(LINT_BINARY)
-endif
+GOLANGCI_LINT := go run -ldflags="-s -w" github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.16.0
 
 # test/grpc is a module of its own, which ./... does not reach. A narrowed run leaves it out.
 GRPC := $(if $(filter ./...,$(PKGS)),test/grpc)
@@ -74,15 +66,11 @@ check-container: deps
 	.ci/check-container $(ROOT)
 
 # depguard cannot see import "C", so go list checks that only cgo/ has it.
-lint: $(LINT_BINARY)
+lint:
 	! go list -f '{{if .CgoFiles}}{{.ImportPath}} imports C{{end}}' $(PKGS) | grep -v '/ibex/cgo[ /]'
 	go vet $(PKGS)
 	$(GOLANGCI_LINT) run $(PKGS)
 	$(IN_GRPC) $(GOLANGCI_LINT) run ./...
-
-$(LINT_BINARY):
-	rm -rf $(LINT_PREFIX)
-	micromamba create --quiet --yes --prefix $(LINT_PREFIX) --channel conda-forge golangci-lint=$(LINT_VERSION)
 
 # These measure ibex beside MPI libraries: compare the headline figures, and sweep every feature briefly.
 # They take, for example: make compare TABLES=shm ONLY='lat:8 bw' ROUNDS=5, and make sweep LINK=tcp ONLY=bcast.

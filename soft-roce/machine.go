@@ -66,7 +66,7 @@ func bootMachine(ctx context.Context, p *plan, files bootFiles, spec *guest.Spec
 		return nil, err
 	}
 	go func() {
-		<-done
+		p.Log.Debug("QEMU ended", "host", spec.Host, "error", <-done)
 		close(m.exited)
 	}()
 	m.stop = sync.OnceFunc(func() {

@@ -61,7 +61,7 @@ func (c commands) unknown(program string, args []string) (words []string) {
 		help = c.help(program, args[0])
 	}
 	for _, arg := range args {
-		if flag := flagName.FindString(arg); flag != "" && !regexp.MustCompile(`(?m)^ +(-\w, )?`+flag+`[ ,]`).MatchString(help) {
+		if flag := flagName.FindString(arg); flag != "" && !regexp.MustCompile(`(?m)^ +(-\w, )?`+flag+`[ ,[]`).MatchString(help) {
 			words = append(words, flag)
 		}
 	}

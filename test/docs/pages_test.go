@@ -11,10 +11,10 @@ import (
 	"unicode"
 
 	"github.com/stretchr/testify/require"
-	"github.com/yuin/goldmark"
-	"github.com/yuin/goldmark/ast"
-	"github.com/yuin/goldmark/extension"
-	"github.com/yuin/goldmark/text"
+	"github.com/yuin/goldmark/v2/ast"
+	"github.com/yuin/goldmark/v2/extension"
+	"github.com/yuin/goldmark/v2/parser"
+	"github.com/yuin/goldmark/v2/text"
 )
 
 const root = "../.."
@@ -58,31 +58,27 @@ func (m *manual) add(page string, source []byte) error {
 	at := func(offset int, content string) passage {
 		return passage{page, 1 + bytes.Count(source[:max(offset, 0)], []byte("\n")), content}
 	}
-	document := goldmark.New(goldmark.WithExtensions(extension.Table)).Parser().Parse(text.NewReader(source))
+	document := parser.New(parser.WithExtensions(extension.NewTableParser())).Parse(source)
 	return ast.Walk(document, func(node ast.Node, entering bool) (ast.WalkStatus, error) {
 		if !entering {
 			return ast.WalkContinue, nil
 		}
 		switch node := node.(type) {
 		case *ast.Heading:
-			m.anchors[page+"#"+anchor(string(node.Lines().Value(source)))] = true
+			m.anchors[page+"#"+anchor(text.NewLines(node.Source()).Str(source))] = true
 		case *ast.Link:
-			m.links = append(m.links, at(node.Pos(), string(node.Destination)))
+			m.links = append(m.links, at(node.Pos(), node.Destination.Value(source)))
 		case *ast.Image:
-			m.links = append(m.links, at(node.Pos(), string(node.Destination)))
+			m.links = append(m.links, at(node.Pos(), node.Destination.Value(source)))
 		case *ast.CodeSpan:
-			var span []byte
-			for part := node.FirstChild(); part != nil; part = part.NextSibling() {
-				span = append(span, part.(*ast.Text).Value(source)...)
-			}
-			m.code = append(m.code, at(node.Pos(), string(span)))
-		case *ast.CodeBlock, *ast.FencedCodeBlock:
-			if fenced, ok := node.(*ast.FencedCodeBlock); ok && strings.EqualFold(string(fenced.Language(source)), "go") {
-				m.goBlocks = append(m.goBlocks, at(node.Pos(), string(node.Lines().Value(source))))
+			m.code = append(m.code, at(node.Pos(), node.Value.Value(source)))
+		case *ast.CodeBlock:
+			if language, _ := node.Language(source); strings.EqualFold(language, "go") {
+				m.goBlocks = append(m.goBlocks, at(node.Pos(), node.Value.Str(source)))
 				break
 			}
-			for _, line := range node.Lines().Sliced(0, node.Lines().Len()) {
-				m.code = append(m.code, at(line.Start, string(line.Value(source))))
+			for _, line := range node.Value.Segments() {
+				m.code = append(m.code, at(line.Start, line.Str(source)))
 			}
 		}
 		return ast.WalkContinue, nil
