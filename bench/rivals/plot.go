@@ -19,13 +19,17 @@ const (
 )
 
 // A page's theme need not be the system's, so the plot brings its own background.
+// plotStyle has no CSS variables, which image viewers that use librsvg draw as black.
 const plotStyle = `<style>
-svg { --paper: #fff; --ink: #1f2328; --grid: #d8dee4; --ahead: #0969da; --behind: #bc4c00; font: 13px sans-serif }
-@media (prefers-color-scheme: dark) { svg { --paper: #0d1117; --ink: #e6edf3; --grid: #30363d; --ahead: #58a6ff; --behind: #f0883e } }
-rect { fill: var(--paper) } text { fill: var(--ink) } .grid { stroke: var(--grid) } .par { stroke: var(--ink) }
-.ahead { color: var(--ahead) } .behind { color: var(--behind) }
+svg { font: 13px sans-serif }
+rect { fill: #fff } text { fill: #1f2328 } .grid { stroke: #d8dee4 } .par { stroke: #1f2328 }
+.ahead { color: #0969da } .behind { color: #bc4c00 }
 g line { stroke: currentColor; stroke-width: 2; stroke-linecap: round } g circle, g text { fill: currentColor }
-g text { stroke: var(--paper); stroke-width: 4; paint-order: stroke }
+g text { stroke: #fff; stroke-width: 4; paint-order: stroke }
+@media (prefers-color-scheme: dark) {
+rect { fill: #0d1117 } text { fill: #e6edf3 } .grid { stroke: #30363d } .par { stroke: #e6edf3 }
+.ahead { color: #58a6ff } .behind { color: #f0883e } g text { stroke: #0d1117 }
+}
 </style>`
 
 var linkTitles = strings.NewReplacer("rc", "rc, on soft-RoCE", "tcp", "tcp, on loopback")
