@@ -107,10 +107,11 @@ func (c cluster) command(t testing.TB, program string, args ...string) command {
 	return command{[]string{need(t, program, "slurm-client")}, c.env}.with(args...)
 }
 
-// srun spreads the ranks over both nodes, if there are several.
+// srun spreads the ranks over both nodes, if there are several. --quiet keeps its errors,
+// but drops the notice that a job had to wait for the one before to be cleared away.
 func (c cluster) srun(mpi string) launcher {
 	return func(t testing.TB, ranks int) command {
-		return c.command(t, "srun", "--mpi="+mpi, fmt.Sprint("--nodes=", min(ranks, 2)), fmt.Sprint("--ntasks=", ranks))
+		return c.command(t, "srun", "--quiet", "--mpi="+mpi, fmt.Sprint("--nodes=", min(ranks, 2)), fmt.Sprint("--ntasks=", ranks))
 	}
 }
 
