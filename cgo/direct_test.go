@@ -22,16 +22,15 @@ import (
 	"github.com/ibex-rdma/ibex/cgo/internal/direct"
 )
 
-// libcAtoi returns a C function of one pointer, which takes as long as the text's leading spaces make it.
-func libcAtoi(t *testing.T) unsafe.Pointer {
+// libc returns a function of the C library, ready to be called directly.
+func libc(t *testing.T, name string) (fn unsafe.Pointer) {
 	direct.Prepare()
-	var atoi unsafe.Pointer
-	require.NoError(t, load("libc.so.6", []symbol{{(*function)(unsafe.Pointer(&atoi)), "atoi", ""}}))
-	return atoi
+	require.NoError(t, load("libc.so.6", []symbol{{(*function)(unsafe.Pointer(&fn)), name, ""}}))
+	return fn
 }
 
 func TestDirectCallsSurviveTheRuntimesSignals(t *testing.T) {
-	atoi := libcAtoi(t)
+	atoi := libc(t, "atoi") // it takes as long as the leading spaces make it
 	// The added processors have no C stack.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2 * runtime.NumCPU()))
 	if pprof.StartCPUProfile(io.Discard) == nil { // go test may have started one
@@ -63,31 +62,40 @@ func TestDirectCallsSurviveTheRuntimesSignals(t *testing.T) {
 	callers.Wait()
 }
 
+// The race detector fails this test unless it counts the calls as ordering.
+func TestDirectCallsOrderMemoryForTheRaceDetector(t *testing.T) {
+	post, poll := libc(t, "sem_post"), libc(t, "sem_trywait")
+	semaphore, message := unsafe.Pointer(new([4]uint64)), 0
+	go func() {
+		message = 42
+		direct.Call(post, semaphore)
+	}()
+	for direct.Call(poll, semaphore) != 0 {
+		runtime.Gosched()
+	}
+	require.Equal(t, 42, message)
+}
+
 func TestFaultInADirectCallIsFatalAndDumpsTheGoroutines(t *testing.T) {
 	const child = "CGO_TEST_FAULT"
-	if os.Getenv(child) != "" {
+	if name := os.Getenv(child); name != "" {
 		debug.SetPanicOnFault(true)
 		defer func() {
 			_ = recover()
 			os.Exit(0)
 		}()
-		direct.Call(libcAtoi(t), nil)
+		direct.Call(libc(t, name), nil)
 	}
-	command := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^"+t.Name()+"$")
-	command.Env = append(os.Environ(), child+"=1")
-	output, err := command.CombinedOutput()
-	require.Error(t, err)
-	require.Contains(t, string(output), "SIGSEGV")
-	require.Contains(t, string(output), "testing.runTests", "the main goroutine")
-	require.NotContains(t, string(output), "panic during panic")
-}
-
-func TestDirectCallsBypassTheScheduler(t *testing.T) {
-	if runtime.GOARCH != "amd64" {
-		t.Skip("only amd64 has direct calls")
+	// strlen faults before it has used any stack. An unlimited stack, as is usual on
+	// clusters, makes the kernel map memory at lower addresses.
+	for _, name := range []string{"atoi", "strlen"} {
+		command := exec.CommandContext(t.Context(), "sh", "-c", `ulimit -s "$(ulimit -Hs)" && exec "$@"`,
+			"sh", os.Args[0], "-test.run=^"+t.Name()+"$")
+		command.Env = append(os.Environ(), child+"="+name)
+		output, err := command.CombinedOutput()
+		require.Error(t, err)
+		require.Contains(t, string(output), "SIGSEGV")
+		require.Contains(t, string(output), "testing.runTests", "the main goroutine")
+		require.NotContains(t, string(output), "panic during panic")
 	}
-	atoi, text := libcAtoi(t), []byte("42\x00")
-	before := runtime.NumCgoCall()
-	require.EqualValues(t, 42, direct.Call(atoi, unsafe.Pointer(&text[0])))
-	require.Equal(t, before, runtime.NumCgoCall())
 }

@@ -11,6 +11,10 @@ import (
 const (
 	stackSize = 1 << 20  // of addresses; only the pages that C touches take memory
 	guardSize = 64 << 10 // the low end of each stack, where an overflow faults
+
+	// aboveHeap is where the stacks are asked for. Below a goroutine's own, the runtime
+	// would take a fault in C for a stack that must grow, and report that instead.
+	aboveHeap = 0x7000 << 32
 )
 
 // tops holds the upper end of a C stack for each of the scheduler's processors,
@@ -20,13 +24,13 @@ var tops []uintptr
 // Prepare maps the stacks, for the life of the process. It must return before
 // the first Call. Processors left without a stack make ordinary calls.
 var Prepare = sync.OnceFunc(func() {
-	for range max(runtime.NumCPU(), runtime.GOMAXPROCS(0)) {
-		stack, err := unix.Mmap(-1, 0, stackSize, unix.PROT_READ|unix.PROT_WRITE,
+	for i := range max(runtime.NumCPU(), runtime.GOMAXPROCS(0)) {
+		stack, err := unix.MmapPtr(-1, 0, unsafe.Add(nil, aboveHeap+i*stackSize), stackSize, unix.PROT_READ|unix.PROT_WRITE,
 			unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE|unix.MAP_STACK)
-		if err != nil || unix.Mprotect(stack[:guardSize], unix.PROT_NONE) != nil {
+		if err != nil || unix.Mprotect(unsafe.Slice((*byte)(stack), guardSize), unix.PROT_NONE) != nil {
 			return
 		}
-		tops = append(tops, uintptr(unsafe.Pointer(&stack[0]))+stackSize)
+		tops = append(tops, uintptr(stack)+stackSize)
 	}
 })
 
@@ -39,7 +43,9 @@ func Call(fn, arg unsafe.Pointer) int32 {
 		procUnpin()
 		return ordinary(fn, arg)
 	}
+	raceEnter()
 	result := callOn(tops[processor], fn, arg)
+	raceLeave()
 	procUnpin()
 	return result
 }

@@ -22,7 +22,7 @@ TEXT ·callOn(SB), NOSPLIT|NOFRAME, $0-28
 	LEAQ (const_guardSize-const_stackSize)(CX), DX
 	MOVQ DX, 0(R14)
 	MOVQ CX, 8(R14)
-	MOVQ CX, SP
+	LEAQ -64(CX), SP // a dump reads this function's arguments from above SP
 	CALL AX
 	MOVQ BX, SP
 	MOVQ R12, 0(R14)

@@ -1,0 +1,6 @@
+//go:build !race && amd64
+
+package direct
+
+func raceEnter() {}
+func raceLeave() {}
