@@ -4,6 +4,7 @@ package faults
 
 import (
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -66,17 +67,31 @@ func bestGID(t *testing.T, name string) verbs.GIDEntry {
 	return best
 }
 
-// restoreAtAnotherIndex brings the device back with a hole where its address was.
-func restoreAtAnotherIndex(t *testing.T, device string, old verbs.GIDEntry) {
+// restoreAtAnotherIndex brings the device back with a hole where its address was. The kernel
+// fills the table in the background, so each address is seen there before the next step.
+func restoreAtAnotherIndex(t *testing.T, name string, old verbs.GIDEntry) {
 	netdev := must(netlink.LinkByName(old.Netdev))(t)
 	address, filler := must(netlink.AddrList(netdev, netlink.FAMILY_V4))(t)[0], must(netlink.ParseAddr("198.51.100.1/32"))(t)
 	require.NoError(t, netlink.AddrDel(netdev, &address))
-	require.NoError(t, netlink.AddrAdd(netdev, filler))
-	require.NoError(t, netlink.AddrAdd(netdev, &address))
-	require.NoError(t, netlink.RdmaLinkAdd(device, "rxe", old.Netdev))
-	require.NoError(t, netlink.AddrDel(netdev, filler))
-	for ctx := patient(t); bestGID(t, device).GID != old.GID; time.Sleep(10 * time.Millisecond) {
-		require.NoError(t, ctx.Err(), "the address did not come back")
+	require.NoError(t, netlink.RdmaLinkAdd(name, "rxe", old.Netdev))
+	device := must(verbs.Open(name))(t)
+	defer device.Close()
+	awaitListed := func(a *netlink.Addr, want bool) {
+		for ctx := patient(t); ; time.Sleep(10 * time.Millisecond) {
+			table := must(device.GIDs(1))(t)
+			if slices.ContainsFunc(table, func(e verbs.GIDEntry) bool { return a.IP.Equal(e.GID[:]) }) == want {
+				return
+			}
+			require.NoError(t, ctx.Err(), "the table did not follow %v: %v", a, table)
+		}
 	}
-	require.NotEqual(t, old.Index, bestGID(t, device).Index)
+	for _, a := range []*netlink.Addr{filler, &address} {
+		require.NoError(t, netlink.AddrAdd(netdev, a))
+		awaitListed(a, true)
+	}
+	require.NoError(t, netlink.AddrDel(netdev, filler))
+	awaitListed(filler, false)
+	now := bestGID(t, name)
+	require.Equal(t, old.GID, now.GID)
+	require.NotEqual(t, old.Index, now.Index, "the table is %v", must(device.GIDs(1))(t))
 }
