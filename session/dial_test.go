@@ -62,6 +62,13 @@ func TestCallersThatComeAndGoLeaveNothing(t *testing.T) {
 		server, client := alone(t, session.Options{Link: link}), alone(t, session.Options{Link: link})
 		// One context serves every call. The helpers make one each, which would be most of what is weighed.
 		ctx, l, calls := testContext(t), listen(t, server), uint64(0)
+		// rc gives up a connection's buffers only once it has drained, after the session forgot it.
+		registered := func(require.TestingT) int { return 0 }
+		if link == "rc" {
+			device := rxetest.Device(t)
+			registered = func(t require.TestingT) int { return countResources(t, device).Kernel.MRs }
+		}
+		withNoCaller := registered(t)
 		heapAfter := func(n int) int64 {
 			for range n {
 				b := must(client.Dial(ctx, l.Addr().String(), testKey, nil))(t)
@@ -75,6 +82,7 @@ func TestCallersThatComeAndGoLeaveNothing(t *testing.T) {
 			}
 			for _, s := range []*session.Session{server, client} {
 				require.EventuallyWithT(t, func(t *assert.CollectT) {
+					assert.LessOrEqual(t, registered(t), withNoCaller)
 					stats := s.Stats()
 					require.Len(t, stats, 1)
 					assert.Empty(t, stats[0].Path, "a connection is still known")
