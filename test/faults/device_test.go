@@ -91,7 +91,8 @@ func restoreAtAnotherIndex(t *testing.T, name string, old verbs.GIDEntry) {
 	}
 	require.NoError(t, netlink.AddrDel(netdev, filler))
 	awaitListed(filler, false)
-	now := bestGID(t, name)
+	table := must(device.GIDs(1))(t)
+	now, _ := verbs.BestGID(table)
 	require.Equal(t, old.GID, now.GID)
-	require.NotEqual(t, old.Index, now.Index, "the table is %v", must(device.GIDs(1))(t))
+	require.NotEqual(t, old.Index, now.Index, "the table is %v", table)
 }
