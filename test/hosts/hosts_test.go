@@ -127,6 +127,8 @@ func (h *host) testCutWire(t *testing.T) {
 	} else {
 		_, err := r.Recv(ctx, nil, 1, 0)
 		require.NoError(t, err)
+		// If the wire lost the acknowledgement, rank 1's queue pair would report the cut.
+		time.Sleep(1500 * time.Millisecond) // five of its time-outs
 		vmtest.Cut(1)
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, liveness)
