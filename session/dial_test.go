@@ -15,6 +15,7 @@ import (
 	"github.com/ibex-rdma/ibex/internal/mesh"
 	"github.com/ibex-rdma/ibex/session"
 	"github.com/ibex-rdma/ibex/soft-roce/rxetest"
+	"github.com/ibex-rdma/ibex/verbs"
 )
 
 const testKey = "a key for tests"
@@ -66,7 +67,11 @@ func TestCallersThatComeAndGoLeaveNothing(t *testing.T) {
 		registered := func(require.TestingT) int { return 0 }
 		if link == "rc" {
 			device := rxetest.Device(t)
-			registered = func(t require.TestingT) int { return countResources(t, device).Kernel.MRs }
+			registered = func(t require.TestingT) int {
+				held, err := verbs.ReadResources(device)
+				require.NoError(t, err)
+				return held.MRs
+			}
 		}
 		withNoCaller := registered(t)
 		heapAfter := func(n int) int64 {
@@ -95,8 +100,14 @@ func TestCallersThatComeAndGoLeaveNothing(t *testing.T) {
 			runtime.ReadMemStats(&m)
 			return int64(m.HeapAlloc)
 		}
+		const most = int64(200 << 10)
 		before := heapAfter(5)
-		assert.Less(t, heapAfter(scaled(300, 10))-before, int64(200<<10))
+		after := heapAfter(scaled(300, 10))
+		// The last caller's buffers can stay reachable for a moment after their release. A leak stays for good.
+		for deadline := time.Now().Add(2 * time.Second); after-before >= most && time.Now().Before(deadline); {
+			after = heapAfter(0)
+		}
+		assert.Less(t, after-before, most)
 	})
 }
 
