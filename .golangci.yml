@@ -118,6 +118,7 @@ linters:
             - github.com/ibex-rdma/ibex/link$
             - github.com/ibex-rdma/ibex/link/internal
             - github.com/ibex-rdma/ibex/internal/bulk
+            - github.com/ibex-rdma/ibex/internal/fifo
             - github.com/ibex-rdma/ibex/internal/memfd
             - github.com/ibex-rdma/ibex/link/linktest
             - github.com/ibex-rdma/ibex/reqtable

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 

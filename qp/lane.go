@@ -3,9 +3,9 @@ package qp
 import (
 	"sync"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/qp/internal/adapter"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 	"github.com/ibex-rdma/ibex/qp/internal/regcache"
 	"github.com/ibex-rdma/ibex/verbs"
 )

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/link"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 )
 
 // rcLink is the [link.Link] and [link.Exposer].

@@ -17,7 +17,7 @@ import (
 	"encoding/binary"
 	"errors"
 
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 

@@ -1,8 +1,8 @@
 package qp
 
 import (
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/link"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 

@@ -3,8 +3,8 @@ package qp
 import (
 	"errors"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/link"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 	"github.com/ibex-rdma/ibex/qp/internal/regcache"
 	"github.com/ibex-rdma/ibex/verbs"
 )

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/internal/memfd"
 	"github.com/ibex-rdma/ibex/link"
 )
@@ -24,8 +25,7 @@ var (
 // reader is a connection's view of the peer's adopted memory.
 type reader struct {
 	mapped map[memoryID][]byte
-	reads  []read
-	first  int // of the reads that are not done
+	reads  fifo.Queue[read]
 	due    int // their bytes
 }
 
@@ -36,11 +36,11 @@ type read struct {
 	token link.Token
 }
 
-func (r *reader) reading() bool { return len(r.reads) > 0 }
+func (r *reader) reading() bool { return r.reads.Len() > 0 }
 
 func (c *conn) Read(_ link.Region, part []byte, from link.Key, t link.Token) {
 	if !c.ended && c.err == nil {
-		c.reads = append(c.reads, read{part, from, t})
+		c.reads.Push(read{part, from, t})
 		c.due += len(part)
 		c.addChore()
 	}
@@ -54,7 +54,7 @@ func (c *conn) copySlice() bool {
 	if !c.reading() || c.err != nil {
 		return false
 	}
-	r := &c.reads[c.first]
+	r := c.reads.At(0)
 	from, err := c.resolve(r.from, len(r.into))
 	if err != nil {
 		c.fail(err)
@@ -71,19 +71,9 @@ func (c *conn) copySlice() bool {
 		c.fail(errPeerEnded)
 	} else if len(r.into) == 0 {
 		c.sink.Moved(r.token)
-		c.popRead()
+		c.reads.Pop()
 	}
 	return true
-}
-
-// popRead reuses the queue's storage, moving what is left once half is spent.
-func (r *reader) popRead() {
-	r.reads[r.first] = read{}
-	if r.first++; 2*r.first >= len(r.reads) {
-		left := copy(r.reads, r.reads[r.first:])
-		clear(r.reads[left:])
-		r.reads, r.first = r.reads[:left], 0
-	}
 }
 
 // resolve returns the size bytes of the peer's memory that key names.

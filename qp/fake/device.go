@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/qp/internal/adapter"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/qp/internal/adapter"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 

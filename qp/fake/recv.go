@@ -1,8 +1,8 @@
 package fake
 
 import (
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/qp/internal/adapter"
-	"github.com/ibex-rdma/ibex/qp/internal/fifo"
 	"github.com/ibex-rdma/ibex/verbs"
 )
 
