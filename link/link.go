@@ -154,6 +154,9 @@ type Sink interface {
 	Frame(frame []byte)
 	// Moved reports that a Read or Write has succeeded in full.
 	Moved(Token)
+	// Moving reports that a transfer, ours or the peer's, has got further. A link
+	// calls it if a few megabytes can take seconds, lest that pass for a stall.
+	Moving()
 	// Failed reports, at most once, that the connection is broken, after the
 	// frames that arrived intact. Only Closed follows, once the engine cuts it.
 	Failed(error)
@@ -202,7 +205,9 @@ type Region interface {
 
 // Mover is a [Conn] that can move memory without copying it through frames.
 // Transfers have any size above zero, queue without limit, and are not ordered
-// with frames. One that fails breaks the connection.
+// with frames. One that fails breaks the connection. A Write's bytes arrive ahead
+// of any frame that is committed after its Moved. Where sources have no keys, a
+// Write may need the peer to poll.
 type Mover interface {
 	// Prepare makes buf ready for its role. It returns nil if it cannot, or if
 	// frames would be faster; the engine then sends the data in frames.

@@ -22,6 +22,7 @@ type runner struct {
 
 func (r *runner) Frame([]byte)     { r.frames++ }
 func (r *runner) Moved(link.Token) { r.moved++ }
+func (*runner) Moving()            {}
 func (r *runner) Failed(err error) { panic(err) }
 func (r *runner) Closed()          {}
 

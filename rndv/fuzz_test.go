@@ -22,6 +22,7 @@ type impostor struct {
 
 func (*impostor) Frame([]byte)     {}
 func (*impostor) Moved(link.Token) {}
+func (*impostor) Moving()          {}
 func (*impostor) Failed(error)     {}
 func (*impostor) Closed()          {}
 

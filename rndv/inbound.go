@@ -44,6 +44,8 @@ func (s *sink) Moved(t link.Token) {
 	}
 }
 
+func (s *sink) Moving() { (*peer)(s).stir() }
+
 func (s *sink) Failed(err error) {
 	s.linkErr = fmt.Errorf("the %s link failed: %w", s.route.Link, err)
 	(*peer)(s).stopWriting()

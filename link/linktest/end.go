@@ -19,6 +19,8 @@ type End struct {
 	Sent, Received []int
 	// Tokens are the transfers that have succeeded.
 	Tokens []link.Token
+	// Motions counts the calls of Moving.
+	Motions int
 	// Err is what Failed reported.
 	Err error
 	// IsClosed is set by Closed.
@@ -140,6 +142,11 @@ func (e *End) Frame(frame []byte) {
 func (e *End) Moved(t link.Token) {
 	e.event("Moved")
 	e.Tokens = append(e.Tokens, t)
+}
+
+func (e *End) Moving() {
+	e.event("Moving")
+	e.Motions++
 }
 
 func (e *End) Failed(err error) {

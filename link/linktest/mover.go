@@ -74,12 +74,15 @@ func (m *movers) readable() (source, target *Buffer) {
 	m.Helper()
 	Fill(m.memA.Bytes, 1)
 	source, target = m.a.Prepare(m.memA.Bytes, link.Source), m.b.Prepare(make([]byte, transferSize), link.Target)
+	if source != nil && !source.HasKey && target != nil && target.HasKey {
+		m.Skip("the link only writes")
+	}
 	require.True(m, source != nil && source.HasKey && target != nil, "the link cannot read adopted memory")
 	return source, target
 }
 
 // moved sleeps e until just the given transfers have succeeded. The peer does
-// not poll, since a transfer needs no help from it.
+// not poll, since a link that can read needs no help from it.
 func (m *movers) moved(e *End, tokens ...link.Token) {
 	m.Helper()
 	require.NoError(m, e.Node.Await(func() bool { return len(e.Tokens) >= len(tokens) || e.Err != nil }))
@@ -109,6 +112,9 @@ func (m *movers) move(src, dst []byte, seed int) bool {
 	}
 	if split < size {
 		source.Write(target.Key, split, size, 1<<63)
+		if !source.HasKey {
+			Spin(m, func() bool { return len(m.a.Tokens) > 0 }, m.a.Node, m.b.Node)
+		}
 		m.moved(m.a, 1<<63)
 	}
 	if split > 0 {

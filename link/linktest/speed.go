@@ -44,6 +44,7 @@ func (r *runner) Frame(frame []byte) {
 }
 
 func (*runner) Moved(link.Token) {}
+func (*runner) Moving()          {}
 func (*runner) Closed()          {}
 func (*runner) Failed(err error) { panic(err) }
 

@@ -26,6 +26,7 @@ const (
 	changes  = either | unix.EPOLLET
 )
 
+// conn is the [link.Conn], [link.Carrier] and [link.Mover].
 type conn struct {
 	link  *tcpLink
 	fd    int
@@ -34,6 +35,7 @@ type conn struct {
 	sink  link.Sink
 	inbox
 	outbox
+	writer
 }
 
 func (c *conn) Traits() link.Traits { return link.Traits{MaxFrame: maxFrame, Solo: 1, Path: c.path} }
@@ -54,7 +56,7 @@ func (c *conn) listenFor(events uint32) {
 func (c *conn) serve(events uint32) {
 	switch c.phase {
 	case open:
-		if len(c.unsent) > 0 && events&unix.EPOLLOUT != 0 {
+		if c.sending() && events&unix.EPOLLOUT != 0 {
 			c.resume()
 		}
 		if events != unix.EPOLLOUT {
@@ -127,5 +129,5 @@ func (c *conn) release() error {
 func (c *conn) returnBuffers() {
 	c.link.inboxes.put(&c.in)
 	c.link.outboxes.put(&c.out)
-	c.unsent = nil
+	c.unsent, c.writer = nil, writer{}
 }

@@ -26,6 +26,7 @@ func (r *recorder) Failed(error)       { r.failed = true }
 func FuzzStream(f *testing.F) {
 	f.Add(append(prefix(2), 1), slices.Concat([]byte{2}, prefix(1), []byte{3}))
 	f.Add(prefix(maxFrame+1), prefix(0))
+	f.Add(piece(link.Key{}, 1), prefix(1))
 	f.Fuzz(func(t *testing.T, first, second []byte) {
 		stream := slices.Concat(first, second)
 		if len(stream) > 16<<10 {

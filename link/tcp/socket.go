@@ -58,9 +58,9 @@ func moved(n uintptr, errno unix.Errno) (int, unix.Errno) {
 	return 0, errno
 }
 
-// gather is a transfer that sends two buffers.
+// gather is a transfer that sends two buffers, of which the first may be empty.
 func gather(fd int, head, tail []byte) (int, unix.Errno) {
-	parts := [...]unix.Iovec{{Base: &head[0], Len: uint64(len(head))}, {Base: &tail[0], Len: uint64(len(tail))}}
+	parts := [...]unix.Iovec{{Base: unsafe.SliceData(head), Len: uint64(len(head))}, {Base: &tail[0], Len: uint64(len(tail))}}
 	message := unix.Msghdr{Iov: &parts[0], Iovlen: uint64(len(parts))}
 	n, _, errno := unix.RawSyscall(unix.SYS_SENDMSG, uintptr(fd), uintptr(unsafe.Pointer(&message)), unix.MSG_NOSIGNAL)
 	return moved(n, errno)

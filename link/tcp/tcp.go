@@ -1,6 +1,6 @@
-// Package tcp is the link of last resort: length-prefixed frames over one socket
-// for each peer. The sockets stay out of Go's netpoller, which would add a thread's
-// wake-up to every hop. It is a building block, not a stable API.
+// Package tcp is the link of last resort: length-prefixed frames and writes over one
+// socket for each peer. The sockets stay out of Go's netpoller, which would add a
+// thread's wake-up to every hop. It is a building block, not a stable API.
 package tcp
 
 import (
@@ -37,6 +37,10 @@ type tcpLink struct {
 
 	// Connections borrow buffers only while they hold part of a frame.
 	inboxes, outboxes pool
+
+	targets      map[targetID]*target
+	lastTarget   targetID
+	spareTargets []*target
 }
 
 // Open returns a link with no connections.
@@ -50,6 +54,7 @@ func Open(host link.Host) (link.Link, error) {
 		board:    notice.Board{Notifier: host},
 		epoll:    epoll,
 		conns:    map[int]*conn{},
+		targets:  map[targetID]*target{},
 		inboxes:  pool{size: inboxSize},
 		outboxes: pool{size: outboxSize},
 	}, nil
@@ -98,7 +103,7 @@ func (l *tcpLink) Poll() bool {
 	if len(l.conns) == 0 {
 		return busy
 	}
-	if c := l.lone; c != nil && c.phase == open && len(c.unsent) == 0 {
+	if c := l.lone; c != nil && c.phase == open && !c.sending() {
 		return c.receive() || busy
 	}
 	for _, event := range ready(l.epoll, l.events[:]) {
