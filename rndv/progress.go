@@ -188,9 +188,11 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 			break
 		}
 		if next != keepSpinning {
+			started := e.started
 			e.mu.Unlock()
 			y := next.take(now, &e.load)
 			e.lock()
+			y.served = e.started - started
 			e.spinner.learn(next, y)
 		}
 		worked = false

@@ -148,7 +148,8 @@ func (s *spinner) learn(step spinStep, y yield) {
 	}
 	if took := y.threadBack - y.coreBack; took > maxSpin {
 		s.company = 0
-		s.thread.learn(y.threadBack, took, s.waits)
+		// A crowd of the engine's own callers can take as long as a hog, but must not be kept waiting.
+		s.thread.learn(y.threadBack, took-time.Duration(y.served)*earning, s.waits)
 	} else if y.company {
 		s.company = companyMemory
 	} else if s.company == 1 {

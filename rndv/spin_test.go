@@ -16,6 +16,7 @@ type paperWaiter struct {
 	// What giving way leads to.
 	coreAway, threadAway time.Duration
 	company              bool
+	served               uint64
 }
 
 // wait looks every microsecond until a message comes or it is time to sleep, and counts the steps.
@@ -48,7 +49,7 @@ func (p *paperWaiter) give(step spinStep) yield {
 	}
 	if y.coreBack = p.now; step != yieldCore {
 		p.now += p.threadAway + time.Microsecond
-		y.threadBack, y.company = p.now, p.company
+		y.threadBack, y.company, y.served = p.now, p.company, p.served
 	}
 	return y
 }
@@ -115,6 +116,13 @@ func TestSpinnerHoldsItsThreadOnlyWhileMessagesAreBrisk(t *testing.T) {
 		spun += p.wait(peersTurn)[keepSpinning]
 	}
 	assert.Less(t, time.Duration(spun)*time.Microsecond, time.Minute/100, "messages are sparse")
+}
+
+func TestSpinnerTakesNoCrowdOfCallersForAHog(t *testing.T) {
+	p := paperWaiter{least: minSpin, company: true, threadAway: 20 * time.Millisecond, served: 4000}
+	for range 5 {
+		assert.Equal(t, 1, p.wait(longWait)[share])
+	}
 }
 
 func TestSpinnerForgetsItsCompanyWithinAWaitThatServesOthers(t *testing.T) {

@@ -11,8 +11,9 @@ import (
 // yield is what came of giving way.
 type yield struct {
 	start, coreBack, threadBack time.Duration
-	takenUp                     bool // another thread ran on this core; known only for a share
-	company                     bool // other goroutines were ready to run
+	takenUp                     bool   // another thread ran on this core; known only for a share
+	company                     bool   // other goroutines were ready to run
+	served                      uint64 // operations that they started meanwhile
 }
 
 // take gives way as the step says. It runs without the lock, on the polling waiter.
