@@ -16,6 +16,8 @@ type Sleeper interface {
 	// Sleep returns after a wake-up, or after limit unless that is zero. It may
 	// return early. One goroutine calls it.
 	Sleep(limit time.Duration) (woken bool)
+	// Postpone ends the current sleep after limit from now, if not before. It needs no lock.
+	Postpone(limit time.Duration)
 	// Close follows all other use.
 	Close() error
 }
@@ -80,6 +82,10 @@ func (s *epollSleeper) Sleep(limit time.Duration) bool {
 	}
 	_ = s.file.SetReadDeadline(deadline)
 	return s.raw.Read(s.fired) == nil
+}
+
+func (s *epollSleeper) Postpone(limit time.Duration) {
+	_ = s.file.SetReadDeadline(time.Now().Add(limit))
 }
 
 func (s *epollSleeper) Close() error { return errors.Join(s.file.Close(), unix.Close(s.bell)) }

@@ -27,6 +27,7 @@ type progressState struct {
 	sharing int // senders that have given way to those, and will be back
 	awaited int // parked waiters, open Done channels and a teardown: all want prompt progress
 
+	postponed    time.Duration // when the standby last was
 	spareWaiters []*waiter
 	spinner      spinner
 	load         load
@@ -188,6 +189,9 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 			break
 		}
 		if next != keepSpinning {
+			if next != yieldCore {
+				e.postponeStandby(now)
+			}
 			started := e.started
 			e.mu.Unlock()
 			y := next.take(now, &e.load)
@@ -198,6 +202,15 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 		worked = false
 	}
 	e.polling = false
+}
+
+// postponeStandby keeps the background goroutine from looking in as the polling
+// waiter gives way. It would find nothing to do, and hold up the next message.
+func (e *Engine) postponeStandby(now time.Duration) {
+	if !e.asleep && now-e.postponed > standby/2 {
+		e.postponed = now
+		e.cfg.Sleeper.Postpone(standby)
+	}
 }
 
 // park sleeps until w is unparked or ctx ends.

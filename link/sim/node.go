@@ -138,6 +138,9 @@ func (*sleeper) Watch(int) error     { return errors.ErrUnsupported }
 func (*sleeper) WatchOnce(int) error { return errors.ErrUnsupported }
 func (*sleeper) Unwatch(int)         {}
 
+// Postpone is for waiters that spin, which none may under a simulated clock.
+func (s *sleeper) Postpone(time.Duration) { s.use(func() { s.node.require(false, "spun") }) }
+
 func (s *sleeper) use(f func()) {
 	s.node.world.mu.Lock()
 	defer s.node.world.mu.Unlock()
