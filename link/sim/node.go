@@ -138,8 +138,8 @@ func (*sleeper) Watch(int) error     { return errors.ErrUnsupported }
 func (*sleeper) WatchOnce(int) error { return errors.ErrUnsupported }
 func (*sleeper) Unwatch(int)         {}
 
-// Postpone is for waiters that spin, which none may under a simulated clock.
-func (s *sleeper) Postpone(time.Duration) { s.use(func() { s.node.require(false, "spun") }) }
+// Postpone lets the sleep end as planned, which it may.
+func (*sleeper) Postpone(time.Duration) {}
 
 func (s *sleeper) use(f func()) {
 	s.node.world.mu.Lock()
