@@ -238,6 +238,9 @@ func (e *Engine) cancel(o *op, err error) {
 // o before await returns, unless the caller holds its only handle.
 func (e *Engine) await(ctx context.Context, o *op) error {
 	w := e.newWaiter()
+	if o.channel != nil {
+		w.from = o.channel.peer
+	}
 	o.waiters = append(o.waiters, w)
 	err := e.block(ctx, w)
 	if err != nil {

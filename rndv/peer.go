@@ -54,7 +54,8 @@ type peer struct {
 	spentRegions []link.Region // given up inside a sink, where they cannot be released
 	memory       *remoteMemory // nil until either end uses it
 
-	stats Stats
+	patience patience
+	stats    Stats
 	closeState
 	guestState
 }

@@ -37,6 +37,7 @@ type progressState struct {
 // waiter is one blocked call.
 type waiter struct {
 	node  node[waiter] // in parked
+	from  *peer        // the only one that can wake it, if known
 	woken bool         // what it waits for has happened
 	bell  chan struct{}
 }
@@ -133,7 +134,7 @@ func (e *Engine) block(ctx context.Context, w *waiter) error {
 		e.spinner.finish(monotonic())
 	}
 	// The caller takes w off its ops before anyone can reuse it, as it keeps the lock.
-	e.spareWaiters = append(e.spareWaiters, w)
+	w.from, e.spareWaiters = nil, append(e.spareWaiters, w)
 	if w.woken {
 		return nil
 	}
@@ -177,11 +178,16 @@ func (e *Engine) spin(ctx context.Context, w *waiter) {
 		if !e.spinner.due(pass) {
 			continue
 		}
-		if pass == 1 && e.spinner.yieldsUntimed() {
-			e.mu.Unlock()
-			schedYield()
-			e.lock()
-			continue
+		if pass == 1 {
+			if e.keepCore(w); w.woken {
+				break
+			}
+			if e.spinner.yieldsUntimed() {
+				e.mu.Unlock()
+				schedYield()
+				e.lock()
+				continue
+			}
 		}
 		now := monotonic()
 		next := e.spinner.look(now, worked)
