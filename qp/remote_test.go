@@ -123,7 +123,7 @@ func (m *member) start(verb wire.Kind, r *rndv.Region, buf []byte) rndv.Ref {
 }
 
 func (m *member) wait(r rndv.Ref) error {
-	_, _, err := rndv.One(m.ctx, r, rndv.Wait)
+	_, err := rndv.One(m.ctx, r, rndv.Wait, new(rndv.Status))
 	return err
 }
 
@@ -276,7 +276,8 @@ func TestStalledGetGivesItsBufferBack(t *testing.T) {
 	lab.Hold()
 	get := a.start(wire.Get, region, in)
 	require.NoError(t, rndv.Cancel(get))
-	status, _, err := rndv.One(a.ctx, get, rndv.Wait)
+	var status rndv.Status
+	_, err := rndv.One(a.ctx, get, rndv.Wait, &status)
 	require.NoError(t, err)
 	assert.True(t, status.Canceled)
 	lab.Resume()

@@ -115,7 +115,8 @@ func (c comm) beginSpec(s Spec) Ref {
 }
 
 func wait(r Ref) Status {
-	status, _, _ := One(context.Background(), r, Wait)
+	var status Status
+	_, _ = One(context.Background(), r, Wait, &status)
 	return status
 }
 

@@ -46,12 +46,15 @@ func newCall(e *Engine, mode Mode) call {
 		return call{mode: mode}
 	}
 	e.lock()
-	if mode == Wait {
-		e.flush()
-	} else {
-		e.progress()
-	}
+	e.flush()
 	return call{engine: e, mode: mode, since: e.started}
+}
+
+// poll makes the one pass of a call that does not wait.
+func (c *call) poll() {
+	if c.mode != Wait && c.engine != nil {
+		c.engine.progress()
+	}
 }
 
 func (c *call) end() {
@@ -79,8 +82,7 @@ func (c *call) standing(r Ref) (standing, *op) {
 
 // outcome collects a request that is not running, and writes its whole status
 // unless that is nil. It reports whether the request is now stale.
-func (c *call) outcome(r Ref, status *Status) (stale bool, err error) {
-	s, o := c.standing(r)
+func (c *call) outcome(s standing, o *op, status *Status) (stale bool, err error) {
 	if s == idle || o == nil {
 		if status != nil {
 			*status = EmptyStatus()
@@ -108,7 +110,8 @@ func report[R ~Ref](c *call, reqs []R, i int, statuses []Status, n int) {
 	if statuses != nil {
 		status = &statuses[n]
 	}
-	stale, err := c.outcome(Ref(reqs[i]), status)
+	s, o := c.standing(Ref(reqs[i]))
+	stale, err := c.outcome(s, o, status)
 	if stale && c.mode != Peek {
 		reqs[i] = R{}
 	}
@@ -129,20 +132,28 @@ func (c *call) err() error {
 	return fmt.Errorf("%w: %w", ErrInStatus, errors.Join(append(c.failures, stale)...))
 }
 
-// One completes a single request.
-func One(ctx context.Context, r Ref, mode Mode) (status Status, completed bool, err error) {
+// One completes a single request, and writes its status.
+func One(ctx context.Context, r Ref, mode Mode, status *Status) (completed bool, err error) {
 	if r.engine != nil && r.engine.ops.Lookup(r.handle) == nil {
-		return EmptyStatus(), true, ErrStale
+		*status = EmptyStatus()
+		return true, ErrStale
 	}
 	c := newCall(r.engine, mode)
-	defer c.end()
-	if completed, err = c.settle(ctx, r); !completed {
-		return EmptyStatus(), false, err
+	s, o := c.standing(r)
+	if s == running {
+		c.poll()
+		if completed, err = c.settle(ctx, r); !completed {
+			c.end()
+			*status = EmptyStatus()
+			return false, err
+		}
+		s, o = c.standing(r)
 	}
-	if _, err = c.outcome(r, &status); c.stale {
+	if _, err = c.outcome(s, o, status); c.stale {
 		err = ErrStale
 	}
-	return status, true, err
+	c.end()
+	return true, err
 }
 
 // settle reports whether r has stopped running, and in Wait mode waits for that.
@@ -166,6 +177,7 @@ func All[R ~Ref](ctx context.Context, reqs []R, statuses []Status, mode Mode) (c
 	}
 	c := newCall(e, mode)
 	defer c.end()
+	c.poll()
 	// The last request tends to end last, so going backwards usually blocks once.
 	for i := len(reqs) - 1; i >= 0 && e != nil && e.anyRunning(); i-- {
 		if o := e.ops.Lookup(Ref(reqs[i]).handle); o == nil || !o.phase.pending() {
@@ -231,6 +243,7 @@ func some[R ~Ref](ctx context.Context, reqs []R, indices []int, statuses []Statu
 	}
 	c := newCall(e, mode)
 	defer c.end()
+	c.poll()
 	for {
 		n, active := 0, false
 		for i := 0; i < len(reqs) && n < len(indices); i++ {

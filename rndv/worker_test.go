@@ -187,7 +187,8 @@ func (w *worker) collectTogether() {
 		ctx, stop := w.soon()
 		waiting.Go(func() {
 			defer stop()
-			if status, completed, err := One(ctx, r, Wait); completed && !errors.Is(err, ErrStale) {
+			var status Status
+			if completed, err := One(ctx, r, Wait, &status); completed && !errors.Is(err, ErrStale) {
 				got <- status
 			}
 		})
@@ -246,7 +247,8 @@ func (w *worker) repeat() {
 		}
 		a.placed = w.model.tick()
 		ctx, stop := w.soon()
-		status, completed, _ := One(ctx, r, Wait)
+		var status Status
+		completed, _ := One(ctx, r, Wait, &status)
 		if stop(); !completed {
 			assert.NoError(w.t, Cancel(r))
 			status = wait(r)

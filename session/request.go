@@ -36,28 +36,32 @@ type Request rndv.Ref
 
 // Wait blocks until the operation ends, and returns its status and the status's
 // error. If ctx ends first, the request stays pending and its buffer in use.
-func (r Request) Wait(ctx context.Context) (Status, error) {
-	status, _, err := r.complete(ctx, rndv.Wait)
+func (r Request) Wait(ctx context.Context) (status Status, err error) {
+	_, err = r.complete(ctx, rndv.Wait, &status)
 	return status, err
 }
 
 // Test is a Wait that does not block.
 func (r Request) Test() (status Status, done bool, err error) {
-	return r.complete(context.Background(), rndv.Test)
+	done, err = r.complete(context.Background(), rndv.Test, &status)
+	return status, done, err
 }
 
 // Peek is a Test that leaves the request as it is, still to be completed.
 func (r Request) Peek() (status Status, done bool, err error) {
-	return r.complete(context.Background(), rndv.Peek)
+	done, err = r.complete(context.Background(), rndv.Peek, &status)
+	return status, done, err
 }
 
-func (r Request) complete(ctx context.Context, mode rndv.Mode) (Status, bool, error) {
+func (r Request) complete(ctx context.Context, mode rndv.Mode, status *Status) (done bool, err error) {
 	gate := rndv.GateOf(r)
 	if err := gate.Enter(); err != nil {
-		return EmptyStatus(), false, err
+		*status = EmptyStatus()
+		return false, err
 	}
-	defer gate.Leave()
-	return rndv.One(ctx, rndv.Ref(r), mode)
+	done, err = rndv.One(ctx, rndv.Ref(r), mode, status)
+	gate.Leave()
+	return done, err
 }
 
 // Done returns a channel, for use in a select, that is closed once the operation

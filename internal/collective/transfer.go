@@ -40,7 +40,8 @@ func (p *part) await(i ticket) bool {
 		return p.err == nil
 	}
 	t := &p.transfers[i]
-	status, ended, err := rndv.One(p.ctx, t.request, rndv.Wait)
+	var status rndv.Status
+	ended, err := rndv.One(p.ctx, t.request, rndv.Wait, &status)
 	if ended {
 		t.request = rndv.Ref{}
 	}
@@ -82,7 +83,7 @@ func (p *part) cancelAll() {
 		_ = rndv.Cancel(t.request) // fails only for a stale request
 	}
 	for _, t := range p.transfers {
-		_, _, _ = rndv.One(context.Background(), t.request, rndv.Wait) // the collective has failed already
+		_, _ = rndv.One(context.Background(), t.request, rndv.Wait, new(rndv.Status)) // the collective has failed already
 	}
 	clear(p.transfers)
 	p.transfers = p.transfers[:0]
