@@ -70,11 +70,11 @@ func (c *conn) Start(sink link.Sink) {
 	}
 }
 
-// hasRoom lets a connection hold half the send buffers, so that one whose peer
-// has vanished does not stop the others while its retries run out.
+// hasRoom lets a connection hold as many send buffers as it leaves free, so that
+// those whose peers have vanished do not stop the others while their retries run out.
 func (c *conn) hasRoom() bool {
 	h := c.hub
-	return c.phase == open && c.credit.maySendFrame() && c.sends < h.frames && len(h.stage) > 0 && 2*c.staged < h.staging
+	return c.phase == open && c.credit.maySendFrame() && c.sends < h.frames && c.staged < len(h.stage)
 }
 
 func (c *conn) Reserve(int) []byte {

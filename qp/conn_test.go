@@ -144,20 +144,29 @@ func TestFrameWaitsBehindFewPieces(t *testing.T) {
 	assert.Equal(t, piecesAhead, lab.Stats().Writes-before)
 }
 
-func TestStalledPeerLeavesSendBuffersForOthers(t *testing.T) {
+func TestStalledPeersLeaveSendBuffersForOthers(t *testing.T) {
 	lab := newLab(t, roce, Config{})
 	centre := lab.node()
-	stalled, peer := linktest.Connect(t, centre, lab.node())
-	other, _ := linktest.Connect(t, centre, lab.node())
-	stream(t, stalled, peer, 300, maxFrame)
-	stream(t, peer, stalled, 1, 8) // refills the window
-	lab.Hold()
-	before := len(stalled.Sent)
-	for range maxWindow {
-		stalled.Send(maxFrame)
+	var ends [5]*linktest.End
+	for i := range ends {
+		var peer *linktest.End
+		ends[i], peer = linktest.Connect(t, centre, lab.node())
+		if i < 2 {
+			stream(t, ends[i], peer, 300, maxFrame)
+			stream(t, peer, ends[i], 1, 8) // refills the window
+		}
 	}
-	assert.Equal(t, defaultSizes.staging/2, len(stalled.Sent)-before)
-	assert.True(t, other.Send(maxFrame))
+	lab.Hold()
+	var held []int
+	for _, stalled := range ends {
+		before := len(stalled.Sent)
+		for range maxWindow {
+			stalled.Send(maxFrame)
+		}
+		held = append(held, len(stalled.Sent)-before)
+	}
+	assert.Equal(t, []int{defaultSizes.staging / 2, defaultSizes.staging / 4}, held[:2])
+	assert.NotContains(t, held, 0)
 }
 
 func TestCostOfTheDataPath(t *testing.T) {
