@@ -64,12 +64,15 @@ func (o *op) releaseRegion() {
 
 func (p *peer) fitsFrame(o *op) bool { return o.length <= p.traits.MaxFrame-wire.HeaderSize }
 
+// dataLimit is the most bytes in a Data record. Whole cache lines keep the copies aligned.
+func (p *peer) dataLimit() int { return (p.traits.MaxFrame - wire.HeaderSize) &^ 63 }
+
 // prepare readies o's buffer for the link, and describes it for the peer.
 func (p *peer) prepare(o *op, role link.Role) wire.Transfer {
 	t := wire.Transfer{Request: uint64(o.handle), Length: o.length}
 	// A message that is alone gets there sooner in two frames than in the steps of a move.
 	alone := role == link.Target && p.claims == 1 && p.matched.empty()
-	if p.mover == nil || p.fitsFrame(o) || alone && o.length <= 2*p.traits.MaxFrame {
+	if p.mover == nil || p.fitsFrame(o) || alone && o.length <= 2*p.dataLimit() {
 		return t
 	}
 	if o.region = p.mover.Prepare(o.Buf[:o.length], role); o.region == nil {
@@ -381,7 +384,7 @@ func (p *peer) stream() {
 		if o == nil {
 			return
 		}
-		n := min(o.length-o.offset, (p.traits.MaxFrame-wire.HeaderSize)&^63)
+		n := min(o.length-o.offset, p.dataLimit())
 		record := p.room(wire.HeaderSize + n)
 		if record == nil {
 			return
