@@ -2,8 +2,11 @@ package link
 
 // FramesOnly returns c without its [Mover], for a peer that must get no key.
 func FramesOnly(c Conn) Conn {
-	if _, moves := c.(Mover); moves {
-		return struct{ Conn }{c}
+	if carrier, ok := c.(Carrier); ok {
+		return struct {
+			Conn
+			Carrier
+		}{c, carrier}
 	}
-	return c
+	return struct{ Conn }{c}
 }

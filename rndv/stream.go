@@ -119,7 +119,7 @@ func (s *Stream) writePiece(buf []byte) (int, error) {
 	e, ch, p := s.engine, s.channel, s.channel.peer
 	e.lock()
 	defer e.unlock()
-	n := min(len(buf), (p.traits.MaxFrame-wire.HeaderSize)&^63, p.credit-messageOverhead)
+	n := min(len(buf), p.dataLimit(), p.credit-messageOverhead)
 	switch {
 	case s.closed:
 		return 0, net.ErrClosed

@@ -64,7 +64,7 @@ func (o *op) releaseRegion() {
 
 func (p *peer) fitsFrame(o *op) bool { return o.length <= p.traits.MaxFrame-wire.HeaderSize }
 
-// dataLimit is the most bytes in a Data record. Whole cache lines keep the copies aligned.
+// dataLimit is the most bytes of bulk in a record. Whole cache lines keep the copies aligned.
 func (p *peer) dataLimit() int { return (p.traits.MaxFrame - wire.HeaderSize) &^ 63 }
 
 // prepare readies o's buffer for the link, and describes it for the peer.

@@ -149,3 +149,9 @@ func TestReadFailsTheConnection(t *testing.T) {
 	require.NoError(t, a.Node.Await(func() bool { return a.Err != nil }))
 	require.ErrorIs(t, a.Err, errBadKey)
 }
+
+func TestStreamsGetNoMoverButKeepTheCarrier(t *testing.T) {
+	a, _ := pair(t)
+	require.NotImplements(t, (*link.Mover)(nil), link.FramesOnly(a.Conn))
+	require.Implements(t, (*link.Carrier)(nil), link.FramesOnly(a.Conn))
+}
