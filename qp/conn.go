@@ -3,6 +3,7 @@ package qp
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/ibex-rdma/ibex/link"
@@ -71,7 +72,7 @@ func (c *conn) Start(sink link.Sink) {
 }
 
 // hasRoom lets a connection hold as many send buffers as it leaves free, so that
-// those whose peers have vanished do not stop the others while their retries run out.
+// a few whose peers have vanished do not stop the others while their retries run out.
 func (c *conn) hasRoom() bool {
 	h := c.hub
 	return c.phase == open && c.credit.maySendFrame() && c.sends < h.frames && c.staged < len(h.stage)
@@ -105,7 +106,7 @@ func (c *conn) unreserve() {
 		return
 	}
 	h := c.hub
-	if len(h.stage) == 0 && len(c.link.refused) > 0 {
+	if slices.ContainsFunc(c.link.refused, func(other *conn) bool { return other.hub == h && other.staged == len(h.stage) }) {
 		c.link.host.Wake()
 	}
 	h.stage, c.reserved = append(h.stage, c.reserved), nil
