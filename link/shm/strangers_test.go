@@ -39,7 +39,12 @@ func newCrowd(t *testing.T) (c crowd) {
 	return c
 }
 
-func behind(e *linktest.End) *conn { return e.Conn.(struct{ link.Conn }).Conn.(*conn) }
+func behind(e *linktest.End) *conn {
+	return e.Conn.(struct {
+		link.Conn
+		link.Carrier
+	}).Conn.(*conn)
+}
 
 // checkWakes has a peer send while the server is armed.
 func (c crowd) checkWakes(t *testing.T, i int) {

@@ -22,7 +22,7 @@ func prepared(a, b *linktest.End, size int) (from, to *linktest.Buffer) {
 func piece(to link.Key, data ...byte) []byte {
 	head := make([]byte, pieceHeadSize)
 	putPieceHead(head, len(data), to)
-	return append(head, data...)
+	return slices.Concat(head, data)
 }
 
 // awaitWrites returns once the last of a's writes has landed at b.
