@@ -16,7 +16,7 @@ type Sleeper interface {
 	// Sleep returns after a wake-up, or after limit unless that is zero. It may
 	// return early. One goroutine calls it.
 	Sleep(limit time.Duration) (woken bool)
-	// Postpone ends the current sleep after limit from now, if not before. It needs no lock.
+	// Postpone may put off the end of a timed sleep until limit from now. It needs no lock.
 	Postpone(limit time.Duration)
 	// Close follows all other use.
 	Close() error

@@ -27,7 +27,7 @@ type progressState struct {
 	sharing int // senders that have given way to those, and will be back
 	awaited int // parked waiters, open Done channels and a teardown: all want prompt progress
 
-	postponed    time.Duration // when the standby last was
+	postponed    time.Duration // when the standby was last put off
 	spareWaiters []*waiter
 	spinner      spinner
 	load         load

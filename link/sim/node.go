@@ -138,7 +138,6 @@ func (*sleeper) Watch(int) error     { return errors.ErrUnsupported }
 func (*sleeper) WatchOnce(int) error { return errors.ErrUnsupported }
 func (*sleeper) Unwatch(int)         {}
 
-// Postpone lets the sleep end as planned, which it may.
 func (*sleeper) Postpone(time.Duration) {}
 
 func (s *sleeper) use(f func()) {
