@@ -99,6 +99,7 @@ linters:
             - github.com/ibex-rdma/ibex/reqtable
             - github.com/ibex-rdma/ibex/internal/bulk
             - github.com/ibex-rdma/ibex/internal/config
+            - github.com/ibex-rdma/ibex/internal/fifo
             - github.com/ibex-rdma/ibex/internal/wire
           deny:
             - pkg: github.com/ibex-rdma/ibex/

@@ -124,7 +124,7 @@ func (m *remoteMemory) onAsk(kind wire.Kind, body []byte) error {
 		return wire.ErrMalformed
 	case kind == wire.Get && ask.Operand > uint64(m.peer.askLimit()):
 		return fmt.Errorf("a Get of %d bytes, whose answer fits no frame", ask.Operand)
-	case m.owed.full():
+	case m.owed.Len() == maxAsks:
 		return fmt.Errorf("more than %d accesses await their answers", maxAsks)
 	case m.peer.mute: // it will never hear the verdict
 		return nil
@@ -140,7 +140,7 @@ func (m *remoteMemory) onAsk(kind wire.Kind, body []byte) error {
 		old, a.verdict = e.applyAtomic(kind, &ask)
 		binary.LittleEndian.PutUint64(a.old[:], old)
 	}
-	m.owed.push(a)
+	m.owed.Push(a)
 	return nil
 }
 
@@ -165,8 +165,8 @@ func (e *Engine) applyAtomic(kind wire.Kind, ask *wire.Ask) (old uint64, _ wire.
 }
 
 func (m *remoteMemory) packAnswers() {
-	for ; !m.owed.empty(); m.owed.pop() {
-		a := m.owed.front()
+	for ; m.owed.Len() > 0; m.owed.Pop() {
+		a := m.owed.At(0)
 		var body []byte
 		switch {
 		case a.kind == wire.Get:

@@ -15,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/ibex-rdma/ibex/internal/fifo"
 	"github.com/ibex-rdma/ibex/internal/wire"
 	"github.com/ibex-rdma/ibex/link"
 	"github.com/ibex-rdma/ibex/reqtable"
@@ -28,8 +29,10 @@ type remoteMemory struct {
 	peer *peer
 
 	forLink, forFrames list[op] // accesses with bytes that are in no piece yet
-	inLink, asked      ring[piece]
-	owed               ring[answer]
+
+	// Each holds at most maxAsks.
+	inLink, asked fifo.Queue[piece]
+	owed          fifo.Queue[answer]
 
 	mendNotes [][]byte // from the peer's link, for ours
 	mending   bool     // a failed write may yet land, so nothing is asked
@@ -109,7 +112,7 @@ func (m *remoteMemory) feedLink() {
 		defer accessor.Post()
 	}
 	m.mendNotes = nil
-	for o := m.forLink.front(); o != nil && !m.inLink.full(); o = m.forLink.front() {
+	for o := m.forLink.front(); o != nil && m.inLink.Len() < maxAsks; o = m.forLink.front() {
 		a, n, ok := o.access, 0, false
 		if able {
 			need, _ := a.needs()
@@ -123,7 +126,7 @@ func (m *remoteMemory) feedLink() {
 			return
 		default:
 			a.inLink++
-			m.inLink.push(m.cut(o, n))
+			m.inLink.Push(m.cut(o, n))
 		}
 	}
 }
@@ -140,7 +143,7 @@ func (m *remoteMemory) room(h wire.Header, body int) []byte {
 }
 
 func (m *remoteMemory) packAsks() {
-	for o := m.forFrames.front(); o != nil && !m.asked.full() && !m.mending; o = m.forFrames.front() {
+	for o := m.forFrames.front(); o != nil && m.asked.Len() < maxAsks && !m.mending; o = m.forFrames.front() {
 		a := o.access
 		buf, offset := a.at(a.next)
 		buf = buf[:min(len(buf), m.peer.askLimit())]
@@ -158,7 +161,7 @@ func (m *remoteMemory) packAsks() {
 		}
 		m.peer.carry(record[len(ask.Append(record[:wire.HeaderSize])):], data)
 		a.asked++
-		m.asked.push(m.cut(o, len(buf)))
+		m.asked.Push(m.cut(o, len(buf)))
 	}
 }
 
@@ -184,10 +187,10 @@ var refusals = map[wire.Verdict]error{
 }
 
 func (m *remoteMemory) onAnswer(verdict wire.Verdict, body []byte) error {
-	if m.asked.empty() || verdict > wire.Misaligned {
+	if m.asked.Len() == 0 || verdict > wire.Misaligned {
 		return errors.New("an answer fits no access")
 	}
-	e, pc := m.peer.engine, m.asked.pop()
+	e, pc := m.peer.engine, m.asked.Pop()
 	m.peer.stir()
 	o := e.ops.Lookup(pc.op)
 	if o == nil || o.phase != accessing { // it was cancelled, or an earlier piece was refused
@@ -213,7 +216,7 @@ func (m *remoteMemory) onAnswer(verdict wire.Verdict, body []byte) error {
 func (s *sink) Accessed(ok bool) {
 	p := (*peer)(s)
 	m := p.remoteMemory()
-	pc := m.inLink.pop()
+	pc := m.inLink.Pop()
 	o := p.engine.ops.Lookup(pc.op) // no op ends while the link has a piece of it
 	a := o.access
 	a.inLink--
@@ -229,25 +232,3 @@ func (s *sink) Accessed(ok bool) {
 func (s *sink) Relay(note []byte) { (*peer)(s).note(wire.Header{Kind: wire.Mend}, note) }
 
 func (s *sink) Mended() { (*peer)(s).remoteMemory().mending = false }
-
-// ring is a queue of at most maxAsks items.
-type ring[T any] struct {
-	items       [maxAsks]T
-	head, count uint
-}
-
-func (r *ring[T]) empty() bool { return r.count == 0 }
-func (r *ring[T]) full() bool  { return r.count == maxAsks }
-func (r *ring[T]) front() *T   { return &r.items[r.head%maxAsks] }
-
-func (r *ring[T]) push(item T) {
-	r.items[(r.head+r.count)%maxAsks] = item
-	r.count++
-}
-
-func (r *ring[T]) pop() T {
-	item := *r.front()
-	r.head++
-	r.count--
-	return item
-}
